@@ -1,0 +1,110 @@
+"""How kernels are compiled, and float32 functions without calls or branches, so that loops over them vectorise.
+
+numba's cache notices a change to a kernel's own file only. After editing this one, delete ``__pycache__``.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+f32 = np.float32
+
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "cache": True}
+kernel = numba.njit(**_OPTIONS)
+inline = numba.njit(forceinline=True, **_OPTIONS)
+
+
+def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+@intrinsic
+def _bits(_context: Any, _value: Any) -> Any:
+    return numba.int32(numba.float32), _bitcast
+
+
+@intrinsic
+def _float(_context: Any, _value: Any) -> Any:
+    return numba.float32(numba.int32), _bitcast
+
+
+@inline
+def clip(x: Any, low: Any, high: Any) -> Any:
+    return min(max(x, f32(low)), f32(high))
+
+
+@inline
+def exp(x: Any) -> Any:
+    """Good to 1e-5 of the value. The argument is held to ±40, which keeps products of results normal numbers."""
+    scaled = clip(x, -40, 40) * f32(1.442695041)
+    whole = np.floor(scaled + f32(0.5))
+    r = scaled - whole
+    p = f32(0.055503084) + r * (f32(0.0096718803) + r * f32(0.0013407262))
+    return (f32(1) + r * (f32(0.69314721) + r * (f32(0.24022235) + r * p))) * _float(
+        np.int32((np.int32(whole) + 127) << 23)
+    )
+
+
+@inline
+def log(x: Any) -> Any:
+    """Good to 1e-5 for positive normal numbers."""
+    bits = _bits(f32(x))
+    exponent = np.int32(bits - 0x3F3504F3) >> 23  # counted from the square root of a half
+    r = _float(np.int32(bits - (exponent << 23))) - f32(1)
+    p = f32(-0.24881323) + r * (f32(0.20604707) + r * (f32(-0.18902139) + r * f32(0.1182756)))
+    return f32(np.int32(exponent)) * f32(0.69314718) + r * (
+        f32(1.0000032) + r * (f32(-0.50001966) + r * (f32(0.33303295) + r * p))
+    )
+
+
+@inline
+def sigmoid(x: Any) -> Any:
+    return f32(1) / (f32(1) + exp(-x))
+
+
+@inline
+def log_cdf_and_hazard(z: Any) -> tuple[Any, Any]:
+    """log cdf(z) and log(pdf(z) / cdf(z)) of the standard normal, both good to 5e-3 for z within ±40."""
+    below, above = max(-z, f32(0)), max(z, f32(0))
+    t = below / (below + f32(7))
+    u = max(f32(1) - above * f32(1 / 3.6), f32(0))
+    rest = t * (
+        f32(-5.7379653) + t * (f32(5.4899208) + t * (f32(-9.9978839) + t * (f32(12.84261) - t * f32(8.0170462))))
+    )
+    rest += u * (f32(-0.021040411) + u * (f32(0.049500496) + u * (f32(0.1171342) - u * f32(0.83975633))))
+    return rest - f32(0.5) * below * below, f32(-0.91893853) - f32(0.5) * above * above - rest
+
+
+@inline
+def dot(a: np.ndarray, b: np.ndarray) -> Any:
+    total = f32(0)
+    for index in range(len(a)):
+        total += a[index] * b[index]
+    return total
+
+
+@inline
+def add_scaled(total: np.ndarray, scale: Any, values: np.ndarray) -> None:
+    for index in range(len(total)):
+        total[index] += f32(scale) * values[index]
+
+
+@inline
+def softmax(scores: np.ndarray) -> Any:
+    """Turn log scores into posteriors, in place. Returns the log of their sum."""
+    # Floats of one sign sort as their bits do, and an integer maximum vectorises where a float one does not.
+    best = np.int32(-(2**31))
+    for index in range(len(scores)):
+        bits = _bits(scores[index])
+        best = max(best, np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
+    top = _float(np.int32(best ^ ((best >> 31) & 0x7FFFFFFF)))
+    total = f32(0)
+    for index in range(len(scores)):
+        scores[index] = exp(scores[index] - top)
+        total += scores[index]
+    scale = f32(1) / total
+    for index in range(len(scores)):
+        scores[index] *= scale
+    return top + log(total)

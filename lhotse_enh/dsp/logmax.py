@@ -1,0 +1,136 @@
+"""DOLPHIN's kernels: under the log-max model, the louder of two sources explains each band or bin.
+
+With h = log(pdf(X) / cdf(X)) for a source's Gaussian, the paper's matching function is
+Σ [log cdf + M h] + log weight, and the log odds of Eq. 6 are those of Q, plus the speech's h, less the noise's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lhotse_enh.dsp import compiled, floors
+from lhotse_enh.dsp.compiled import f32, inline, kernel, log_cdf_and_hazard
+from lhotse_enh.dsp.maps import Bands, spread_row
+
+
+class Tables(NamedTuple):
+    """A GMM with its Gaussians along the last axis."""
+
+    log_weights: np.ndarray  # (gaussians,)
+    means: np.ndarray  # (bands, gaussians)
+    scales: np.ndarray  # (bands, gaussians), 1 / standard deviation
+    log_scales: np.ndarray
+
+
+def tables(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> Tables:
+    parts = np.log(weights + 1e-30), means.T, variances.T**-0.5, -0.5 * np.log(variances.T)
+    return Tables(*(np.ascontiguousarray(part, f32) for part in parts))
+
+
+@inline
+def _tabulate(levels: np.ndarray, offsets: np.ndarray, gmm: Tables, hazards: np.ndarray, base: np.ndarray) -> None:
+    base[:] = 0
+    for band in range(len(levels)):
+        x = levels[band] - offsets[band]
+        for k in range(len(base)):
+            log_cdf, hazard = log_cdf_and_hazard((x - gmm.means[band, k]) * gmm.scales[band, k])
+            base[k] += log_cdf
+            hazards[band, k] = hazard + gmm.log_scales[band, k]
+
+
+@inline
+def _choose(
+    hazards: np.ndarray, base: np.ndarray, mask: np.ndarray, gmm: Tables, temperature: float, out: np.ndarray
+) -> None:
+    """Step 2(a): the posterior over one source's Gaussians."""
+    for k in range(len(out)):
+        out[k] = base[k]
+    whole = len(mask) // 4 * 4
+    for band in range(0, whole, 4):
+        a, b, c, d = mask[band], mask[band + 1], mask[band + 2], mask[band + 3]
+        for k in range(len(out)):
+            out[k] += (
+                a * hazards[band, k] + b * hazards[band + 1, k] + c * hazards[band + 2, k] + d * hazards[band + 3, k]
+            )
+    for band in range(whole, len(mask)):
+        compiled.add_scaled(out, mask[band], hazards[band])
+    scale = f32(1 / temperature) if temperature else f32(1)
+    for k in range(len(out)):
+        out[k] = out[k] * scale + gmm.log_weights[k]
+    if temperature:
+        compiled.softmax(out)
+    else:
+        best = out.argmax()
+        out[:] = 0
+        out[best] = 1
+
+
+@kernel
+def search(
+    levels: np.ndarray,
+    odds: np.ndarray,
+    offsets: np.ndarray,
+    speech: Tables,
+    noise: Tables,
+    iterations: int,
+    temperature: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Step 2, on (bands, frames) log powers and location log odds. Bands past the last row stay out of the likelihood.
+
+    ``offsets`` (2, bands) lifts each source's means. A ``temperature`` divides the log likelihoods; 0 takes the best
+    Gaussian. Returns each source's (frames, gaussians) posteriors, and the (bands, frames) log odds of M.
+    """
+    bands, frames = levels.shape
+    sizes = len(speech.log_weights), len(noise.log_weights)
+    speech_posteriors, noise_posteriors = np.empty((frames, sizes[0]), f32), np.empty((frames, sizes[1]), f32)
+    speech_hazards, noise_hazards = np.empty((bands, sizes[0]), f32), np.empty((bands, sizes[1]), f32)
+    speech_base, noise_base = np.empty(sizes[0], f32), np.empty(sizes[1], f32)
+    x, logit, mask, rest = np.empty(bands, f32), np.empty(bands, f32), np.empty(bands, f32), np.empty(bands, f32)
+    logits = np.empty((bands, frames), f32)
+    for t in range(frames):
+        for band in range(bands):
+            x[band], logit[band] = levels[band, t], odds[band, t]
+        _tabulate(x, offsets[0], speech, speech_hazards, speech_base)
+        _tabulate(x, offsets[1], noise, noise_hazards, noise_base)
+        for _ in range(iterations):
+            for band in range(bands):
+                mask[band] = compiled.sigmoid(logit[band])
+                rest[band] = f32(1) - mask[band]
+            _choose(speech_hazards, speech_base, mask, speech, temperature, speech_posteriors[t])
+            _choose(noise_hazards, noise_base, rest, noise, temperature, noise_posteriors[t])
+            for band in range(bands):
+                logit[band] = odds[band, t] + compiled.dot(speech_hazards[band], speech_posteriors[t])
+                logit[band] -= compiled.dot(noise_hazards[band], noise_posteriors[t])
+        for band in range(bands):
+            logits[band, t] = logit[band]
+    return speech_posteriors, noise_posteriors, logits
+
+
+@kernel
+def estimate(
+    powers: np.ndarray, odds: np.ndarray, moments: np.ndarray, grid: Bands, weight: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Eq. 6 and step 3 in every row of ``powers``: the log odds of M, and the MMSE estimate as an amplitude gain.
+
+    ``moments`` holds the speech's mean and variance, then the noise's, as band maps on ``grid``.
+    ``weight`` scales the spectral models' part in the odds.
+    """
+    frames = powers.shape[1]
+    logits, gains, rows = np.empty_like(powers), np.empty_like(powers), np.empty((4, frames), f32)
+    for index in range(len(powers)):
+        for row in range(4):
+            spread_row(moments[row], grid, index, rows[row])
+        for t in range(frames):
+            x = compiled.log(powers[index, t] + f32(floors.POWER))
+            speech_sd, noise_sd = np.sqrt(rows[1, t]), np.sqrt(rows[3, t])
+            z = (x - rows[0, t]) / speech_sd
+            hazard = log_cdf_and_hazard(z)[1]
+            rows[2, t] = (
+                hazard - log_cdf_and_hazard((x - rows[2, t]) / noise_sd)[1] + compiled.log(noise_sd / speech_sd)
+            )
+            rows[0, t] = speech_sd * max(z + compiled.exp(hazard), f32(0))  # X - E[S | S < X]
+        for t in range(frames):
+            logits[index, t] = odds[index, t] + f32(weight) * rows[2, t]
+        for t in range(frames):
+            gains[index, t] = compiled.exp(f32(-0.5) * compiled.sigmoid(-logits[index, t]) * rows[0, t])
+    return logits, gains

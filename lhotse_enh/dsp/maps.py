@@ -1,0 +1,162 @@
+"""Compiled steps between planes, bin maps and band maps."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from lhotse_enh.dsp import compiled, floors, mel
+from lhotse_enh.dsp.compiled import add_scaled, f32, inline, kernel
+
+
+class Bands(NamedTuple):
+    """``mel.pooling`` and ``mel.spreading`` in sparse form: each bin lies between two neighbouring bands."""
+
+    lower: np.ndarray  # (bins,) the lower band
+    spreading: np.ndarray  # (bins, 2)
+    pooling: np.ndarray  # (bins, 2)
+    size: int
+    widths: np.ndarray  # (bands,) each one's share of the bins
+
+
+@functools.cache
+def mel_bands(num_bins: int, num_bands: int) -> Bands:
+    spreading, pooling = mel.spreading(num_bins, num_bands), mel.pooling(num_bins, num_bands).T
+    lower = np.minimum((spreading > 0).argmax(1), num_bands - 2)
+    pairs = np.arange(num_bins)[:, None], lower[:, None] + [0, 1]
+    return Bands(
+        lower,
+        np.ascontiguousarray(spreading[pairs]),
+        np.ascontiguousarray(pooling[pairs]),
+        num_bands,
+        spreading.mean(0),
+    )
+
+
+@functools.cache
+def single_bins(num_bins: int) -> Bands:
+    """Bands of one bin each."""
+    lower = np.minimum(np.arange(num_bins), num_bins - 2)
+    weights = np.eye(2, dtype=f32)[np.arange(num_bins) - lower]
+    return Bands(lower, weights, weights, num_bins, np.full(num_bins, 1 / num_bins, f32))
+
+
+def bands_in_use(powers: np.ndarray) -> int:
+    """How many of a power map's rows the audio reaches. Audio from a lower sampling rate leaves the top ones empty."""
+    means = powers.mean(1)
+    heard = np.flatnonzero(means > floors.EMPTY_BAND * np.median(means[: len(means) // 2]))
+    return len(means) if not len(heard) or heard[-1] == len(means) - 1 else max(int(heard[-1]), 2)  # less the edge's
+
+
+@inline
+def pool_row(row: np.ndarray, bands: Bands, index: int, out: np.ndarray) -> None:
+    """Add bin ``index``'s row to its two bands of ``out``."""
+    add_scaled(out[bands.lower[index]], bands.pooling[index, 0], row)
+    add_scaled(out[bands.lower[index] + 1], bands.pooling[index, 1], row)
+
+
+@inline
+def spread_row(values: np.ndarray, bands: Bands, index: int, row: np.ndarray) -> None:
+    """Interpolate a band map at bin ``index`` into ``row``."""
+    lower, upper = values[bands.lower[index]], values[bands.lower[index] + 1]
+    lower_share, upper_share = bands.spreading[index, 0], bands.spreading[index, 1]
+    for frame in range(len(row)):
+        row[frame] = lower_share * lower[frame] + upper_share * upper[frame]
+
+
+@kernel
+def pool(values: np.ndarray, bands: Bands) -> np.ndarray:
+    out = np.zeros((bands.size, values.shape[1]), f32)
+    for index in range(len(values)):
+        pool_row(values[index], bands, index, out)
+    return out
+
+
+@kernel
+def spread(values: np.ndarray, bands: Bands) -> np.ndarray:
+    out = np.empty((len(bands.lower), values.shape[1]), f32)
+    for index in range(len(out)):
+        spread_row(values, bands, index, out[index])
+    return out
+
+
+@kernel
+def add_spread(values: np.ndarray, extra: np.ndarray, bands: Bands) -> np.ndarray:
+    """Add a band map to a bin map, in place."""
+    row = np.empty(values.shape[1], f32)
+    for index in range(len(values)):
+        spread_row(extra, bands, index, row)
+        add_scaled(values[index], 1, row)
+    return values
+
+
+@kernel
+def pool_split(powers: np.ndarray, logits: np.ndarray, bands: Bands) -> np.ndarray:
+    """(2, bands, frames): the band power that a mask, given as log odds, keeps, and the power it does not."""
+    out = np.zeros((2, bands.size, powers.shape[1]), f32)
+    kept, rest = np.empty(powers.shape[1], f32), np.empty(powers.shape[1], f32)
+    for index in range(len(powers)):
+        for frame in range(len(kept)):
+            odds = compiled.exp(logits[index, frame])
+            rest[frame] = (powers[index, frame] + f32(floors.POWER)) / (f32(1) + odds)
+            kept[frame] = rest[frame] * odds
+        pool_row(kept, bands, index, out[0])
+        pool_row(rest, bands, index, out[1])
+    return out
+
+
+@kernel
+def power(beam: np.ndarray) -> np.ndarray:
+    """The (bins, frames) power of a (bins, 2, frames) beam."""
+    out = np.empty((len(beam), beam.shape[2]), f32)
+    for index in range(len(beam)):
+        for frame in range(beam.shape[2]):
+            out[index, frame] = (
+                beam[index, 0, frame] * beam[index, 0, frame] + beam[index, 1, frame] * beam[index, 1, frame]
+            )
+    return out
+
+
+@kernel
+def mask_gains(logits: np.ndarray, exponent: float, floor: float) -> np.ndarray:
+    """Amplitude gains ``floor + (1 - floor) * sigmoid(logits) ** exponent``."""
+    out = np.empty_like(logits)
+    flat, source = out.reshape(-1), logits.reshape(-1)
+    for index in range(len(flat)):
+        gain = compiled.exp(-f32(exponent) * compiled.log(f32(1) + compiled.exp(-source[index])))
+        flat[index] = f32(floor) + f32(1 - floor) * gain
+    return out
+
+
+@kernel
+def blend_gains(gains: np.ndarray, exponent: float, logits: np.ndarray, mask_exponent: float) -> np.ndarray:
+    """``gains ** exponent * sigmoid(logits) ** mask_exponent``, floored, in place of ``gains``."""
+    flat, source = gains.reshape(-1), logits.reshape(-1)
+    for index in range(len(flat)):
+        mask = compiled.log(f32(1) + compiled.exp(-source[index]))
+        flat[index] = max(
+            compiled.exp(f32(exponent) * compiled.log(flat[index]) - f32(mask_exponent) * mask), f32(floors.GAIN)
+        )
+    return gains
+
+
+@inline
+def sum_and_difference(channels: np.ndarray, out: np.ndarray) -> None:
+    """One bin's (channels, 2, frames) to ``out[0]``, their mean, and ``out[1]``, the last half's less the first's."""
+    count = len(channels)
+    out[:] = 0
+    for channel in range(count):
+        for part in range(2):
+            add_scaled(out[0, part], 1 / count, channels[channel, part])
+            add_scaled(out[1, part], np.sign(2 * channel - count + 1) / count, channels[channel, part])
+
+
+@kernel
+def delay_and_sum(planes: np.ndarray) -> np.ndarray:
+    """The (bins, 2, frames) mean of steered planes."""
+    beam = np.zeros((len(planes), 2, planes.shape[3]), f32)
+    for index in range(len(planes)):
+        for channel in range(planes.shape[1]):
+            for part in range(2):
+                add_scaled(beam[index, part], 1 / planes.shape[1], planes[index, channel, part])
+    return beam

@@ -1,0 +1,218 @@
+"""Location models fitted to the recording itself, and the beamformer that masks steer.
+
+Per bin, the target and the rest are each one complex angular central Gaussian. Every sum over frames is a
+weighted sum of the frames' outer products, which are Hermitian and so are kept as channels² real rows:
+the real part on and below the diagonal, the imaginary part above.
+"""
+
+import numpy as np
+
+from lhotse_enh.dsp import compiled, floors
+from lhotse_enh.dsp.compiled import add_scaled, dot, f32, inline, kernel
+
+MAX_EVIDENCE = 8.0  # log odds
+
+
+@inline
+def outer_products(channels: np.ndarray, rows: np.ndarray, total: np.ndarray) -> None:
+    """One bin's (channels, 2, frames) to (channels, channels, frames) ``rows``, and each frame's ``total`` power."""
+    total[:] = floors.POWER
+    for i in range(len(channels)):
+        a, b = channels[i, 0], channels[i, 1]
+        for frame in range(len(total)):
+            rows[i, i, frame] = a[frame] * a[frame] + b[frame] * b[frame]
+            total[frame] += rows[i, i, frame]
+        for j in range(i):
+            c, d, real, imag = channels[j, 0], channels[j, 1], rows[i, j], rows[j, i]
+            for frame in range(len(total)):
+                real[frame] = a[frame] * c[frame] + b[frame] * d[frame]
+                imag[frame] = b[frame] * c[frame] - a[frame] * d[frame]
+
+
+@inline
+def covariance(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """Add the weighted outer products to the complex matrix ``out``."""
+    for i in range(len(rows)):
+        out[i, i] += dot(rows[i, i], weights)
+        for j in range(i):
+            out[i, j] += complex(dot(rows[i, j], weights), dot(rows[j, i], weights))
+            out[j, i] = out[i, j].conjugate()
+
+
+@inline
+def mean_diagonal(matrix: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(matrix)):
+        total += matrix[i, i].real
+    return total / len(matrix)
+
+
+@kernel
+def invert(matrix: np.ndarray, loading: float, out: np.ndarray) -> float:
+    """Invert a Hermitian matrix, scaled to a mean diagonal of one and loaded. Returns the determinant of that."""
+    size, scale, determinant = len(matrix), 1 / (mean_diagonal(matrix) + floors.WEIGHT), 1.0
+    for i in range(size):
+        for j in range(size):
+            out[i, j] = matrix[i, j] * scale + (loading if i == j else 0.0)
+    for k in range(size):
+        pivot = max(out[k, k].real, 1e-3 * loading)
+        determinant *= pivot
+        out[k, k] = 1
+        for j in range(size):
+            out[k, j] *= 1 / pivot
+        for i in range(size):
+            if i != k:
+                factor = out[i, k]
+                out[i, k] = 0
+                for j in range(size):
+                    out[i, j] -= factor * out[k, j]
+    return determinant
+
+
+@inline
+def _class_weights(prior: np.ndarray, evidence: np.ndarray, forms: np.ndarray, weights: np.ndarray) -> None:
+    for frame in range(len(prior)):
+        mask = compiled.sigmoid(prior[frame] + evidence[frame])
+        weights[0, frame] = mask * mask / forms[0, frame]
+        weights[1, frame] = (f32(1) - mask) * (f32(1) - mask) / forms[1, frame]
+
+
+@kernel
+def _evidence(
+    rows: np.ndarray, shapes: np.ndarray, trust: float, inverse: np.ndarray, forms: np.ndarray, out: np.ndarray
+) -> None:
+    """The two classes' quadratic forms, and the log odds that they give."""
+    count, ratio = len(rows), 1.0
+    for source in range(2):
+        ratio = invert(shapes[source], floors.SHAPE_LOADING, inverse) / ratio
+        forms[source] = 0
+        for i in range(count):
+            add_scaled(forms[source], inverse[i, i].real, rows[i, i])
+            for j in range(i):
+                add_scaled(forms[source], 2 * inverse[i, j].real, rows[i, j])
+                add_scaled(forms[source], 2 * inverse[i, j].imag, rows[j, i])
+    scale = trust / np.sqrt(count - 1)
+    slope, offset = f32(scale * count), f32(scale * np.log(ratio))
+    for frame in range(len(out)):
+        forms[0, frame] = max(forms[0, frame], f32(0)) + f32(floors.POWER)
+        forms[1, frame] = max(forms[1, frame], f32(0)) + f32(floors.POWER)
+        out[frame] = compiled.clip(
+            offset + slope * compiled.log(forms[1, frame] / forms[0, frame]), -MAX_EVIDENCE, MAX_EVIDENCE
+        )
+
+
+@kernel
+def beam_weights(covariances: np.ndarray, tradeoff: float, work: np.ndarray, weights: np.ndarray) -> None:
+    """(speech + tradeoff * noise)⁻¹ speech u, for u the delay-and-sum, scaled to leave the speech as u hears it.
+
+    This is the MVDR beamformer for a point source, and falls back to delay-and-sum where there is no noise.
+    """
+    count = len(weights)
+    speech, total, inverse = work[0], work[1], work[2]
+    scale = 1 / (mean_diagonal(covariances[0]) + mean_diagonal(covariances[1]) + floors.POWER)
+    for i in range(count):
+        for j in range(count):
+            speech[i, j] = scale * covariances[0, i, j] + (floors.BEAM_LOADING if i == j else 0.0)
+            total[i, j] = speech[i, j] + tradeoff * scale * covariances[1, i, j]
+    invert(total, floors.BEAM_LOADING, inverse)
+    wanted = total[0]
+    for i in range(count):
+        wanted[i] = speech[i].sum() / count
+    for i in range(count):
+        weights[i] = 0
+        for j in range(count):
+            weights[i] += inverse[i, j] * wanted[j]
+    matched, passed = 0.0, 1e-30
+    for i in range(count):
+        matched += (weights[i].conjugate() * wanted[i]).real
+        for j in range(count):
+            passed += (weights[i].conjugate() * speech[i, j] * weights[j]).real
+    for i in range(count):
+        weights[i] *= matched / passed
+
+
+@inline
+def apply_weights(channels: np.ndarray, weights: np.ndarray, beam: np.ndarray) -> None:
+    """One bin's (2, frames) output, wᴴ x."""
+    beam[:] = 0
+    for channel in range(len(channels)):
+        a, b, real, imag = (
+            f32(weights[channel].real),
+            f32(weights[channel].imag),
+            channels[channel, 0],
+            channels[channel, 1],
+        )
+        for frame in range(len(real)):
+            beam[0, frame] += a * real[frame] + b * imag[frame]
+            beam[1, frame] += a * imag[frame] - b * real[frame]
+
+
+@kernel
+def fit(
+    planes: np.ndarray, prior: np.ndarray, rounds: int, trust: float, evidence: np.ndarray, statistics: np.ndarray
+) -> None:
+    """Fit both sources' location models to steered planes, given ``prior`` log odds that the target dominates.
+
+    Each round weighs frames by M² and (1 - M)², for M the posterior so far, and leaves in ``evidence`` the
+    location's own log odds, times ``trust``. The last round's shapes go into ``statistics[:, 0]``, and the
+    covariances under the final posterior into ``statistics[:, 1]``; see ``new_statistics``.
+    """
+    count, frames = planes.shape[1], planes.shape[3]
+    rows, inverse = np.empty((count, count, frames), f32), np.empty((count, count), np.complex128)
+    forms, weights, ones = np.empty((2, frames), f32), np.empty((2, frames), f32), np.ones((2, frames), f32)
+    for index in range(len(planes)):
+        outer_products(planes[index], rows, forms[0])
+        forms[1] = forms[0]
+        shapes = statistics[index, 0]
+        for _ in range(rounds):
+            _class_weights(prior[index], evidence[index], forms, weights)
+            shapes[:] = 0
+            covariance(rows, weights[0], shapes[0])
+            covariance(rows, weights[1], shapes[1])
+            _evidence(rows, shapes, trust, inverse, forms, evidence[index])
+        _class_weights(prior[index], evidence[index], ones, weights)
+        statistics[index, 1] = 0
+        covariance(rows, weights[0], statistics[index, 1, 0])
+        covariance(rows, weights[1], statistics[index, 1, 1])
+
+
+@kernel
+def score(planes: np.ndarray, statistics: np.ndarray, trust: float) -> np.ndarray:
+    """The evidence that location models fitted to other frames give for these."""
+    count, frames = planes.shape[1], planes.shape[3]
+    rows, inverse = np.empty((count, count, frames), f32), np.empty((count, count), np.complex128)
+    forms, evidence = np.empty((2, frames), f32), np.empty((len(planes), frames), f32)
+    for index in range(len(planes)):
+        outer_products(planes[index], rows, forms[0])
+        _evidence(rows, statistics[index, 0], trust, inverse, forms, evidence[index])
+    return evidence
+
+
+@kernel
+def beamform(planes: np.ndarray, statistics: np.ndarray, tradeoff: float) -> np.ndarray:
+    """The (bins, 2, frames) output of the beamformer for fitted covariances."""
+    count = planes.shape[1]
+    beam = np.empty((len(planes), 2, planes.shape[3]), f32)
+    work, weights = np.empty((3, count, count), np.complex128), np.empty(count, np.complex128)
+    for index in range(len(planes)):
+        beam_weights(statistics[index, 1], tradeoff, work, weights)
+        apply_weights(planes[index], weights, beam[index])
+    return beam
+
+
+def new_statistics(planes: np.ndarray) -> np.ndarray:
+    """Zeros of (bins, shapes and covariances, target and rest, channels, channels)."""
+    return np.zeros((len(planes), 2, 2, planes.shape[1], planes.shape[1]), np.complex128)
+
+
+def locate(planes: np.ndarray, prior: np.ndarray, rounds: int, trust: float) -> tuple[np.ndarray, np.ndarray]:
+    """``fit`` from scratch. Returns the evidence and the statistics."""
+    evidence, statistics = np.zeros_like(prior), new_statistics(planes)
+    fit(planes, prior, rounds, trust, evidence, statistics)
+    return evidence, statistics
+
+
+def level_gain(statistics: np.ndarray) -> float:
+    """What lifts the target from its level in the delay-and-sum, which loses reverberation, to its level at a microphone."""
+    speech = statistics[:, 1, 0].sum(0).real
+    return float(np.clip((speech.trace() / len(speech) + floors.POWER) / (speech.mean() + floors.POWER), 1, 4) ** 0.5)

@@ -1,0 +1,132 @@
+"""The STFT, steering and resynthesis. Frame ``t`` is centred on sample ``t * shift``."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+
+MAX_CHANNELS = 8  # steering averages neighbouring microphones down to this many channels
+_BATCH = 64  # frames transformed at once, few enough to stay in the cache
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Hann frames, in samples. White noise of unit variance has unit power in every bin."""
+
+    length: int
+    shift: int
+
+    def __post_init__(self) -> None:
+        if not (self.length % 2 == 0 and 64 <= self.length <= 8192 and 32 <= self.shift <= self.length):
+            raise ValueError(f"impossible STFT frames of {self.length} samples every {self.shift}")
+
+    @property
+    def num_bins(self) -> int:
+        return self.length // 2 + 1
+
+    @functools.cached_property
+    def window(self) -> np.ndarray:
+        window = np.hanning(self.length + 1)[:-1]
+        return (window / np.linalg.norm(window)).astype(f32)
+
+    @functools.cached_property
+    def frequencies(self) -> np.ndarray:
+        return np.fft.rfftfreq(self.length, 1 / SAMPLING_RATE)
+
+    def num_frames(self, num_samples: int) -> int:
+        return num_samples // self.shift + 1
+
+    def spectra(self, audio: np.ndarray, first: int, count: int, origin: int = 0) -> np.ndarray:
+        """(channels, count, bins) complex64, from frame ``first`` on. Frame 0 is centred on sample ``origin``."""
+        frames = _frames(audio, self.window, origin + first * self.shift - self.length // 2, self.shift, count)
+        return torch.fft.rfft(torch.from_numpy(frames)).numpy()
+
+    def turns(self, delays: np.ndarray) -> np.ndarray:
+        """(channels, bins): the phase turns that undo ``delays``, so that all channels line up with the first."""
+        phases = np.outer(2 * np.pi * (delays - delays[0]), self.frequencies).astype(f32)
+        return np.cos(phases) + 1j * np.sin(phases)
+
+    def steer(self, audio: np.ndarray, delays: np.ndarray, count: int | None = None, origin: int = 0) -> np.ndarray:
+        """The planes of (channels, samples) audio, steered to a source that arrives after ``delays`` seconds."""
+        count = self.num_frames(audio.shape[1]) if count is None else count
+        groups = channel_groups(len(audio))
+        turns = self.turns(delays) / np.bincount(groups)[groups, None].astype(f32)
+        planes = np.empty((self.num_bins, groups[-1] + 1, 2, count), f32)
+        for first in range(0, count, _BATCH):
+            _to_planes(self.spectra(audio, first, min(_BATCH, count - first), origin), turns, groups, planes, first)
+        return planes
+
+    def overlap_add(self, beam: np.ndarray, gains: np.ndarray, audio: np.ndarray, origin: int = 0) -> None:
+        """Add the windowed frames of a (bins, 2, frames) beam times its gains into ``audio``."""
+        for first in range(0, beam.shape[2], _BATCH):
+            spectra = _to_spectra(beam, gains, first, min(_BATCH, beam.shape[2] - first))
+            frames = torch.fft.irfft(torch.from_numpy(spectra)).numpy()
+            _overlap_add(frames, self.window, origin + first * self.shift - self.length // 2, self.shift, audio)
+
+    def synthesise(self, beam: np.ndarray, gains: np.ndarray, num_samples: int) -> np.ndarray:
+        """The waveform of a (bins, 2, frames) beam times (bins, frames) amplitude gains."""
+        audio, envelope = np.zeros(num_samples, f32), np.zeros(num_samples, f32)
+        self.overlap_add(beam, gains, audio)
+        windows = np.broadcast_to(self.window, (beam.shape[2], self.length))
+        _overlap_add(windows, self.window, -(self.length // 2), self.shift, envelope)
+        return np.divide(audio, envelope, out=audio)
+
+
+def channel_groups(num_microphones: int) -> np.ndarray:
+    """The steered channel that each microphone goes into."""
+    return np.arange(num_microphones) * min(num_microphones, MAX_CHANNELS) // num_microphones
+
+
+@kernel
+def _frames(audio: np.ndarray, window: np.ndarray, start: int, shift: int, count: int) -> np.ndarray:
+    frames = np.empty((len(audio), count, len(window)), f32)
+    for channel in range(len(audio)):
+        for frame in range(count):
+            begin = start + frame * shift
+            low = min(max(-begin, 0), len(window))
+            high = max(min(audio.shape[1] - begin, len(window)), low)
+            frames[channel, frame, :low] = 0
+            frames[channel, frame, high:] = 0
+            out, samples, taper = frames[channel, frame, low:high], audio[channel, begin + low :], window[low:]
+            for index in range(len(out)):
+                out[index] = samples[index] * taper[index]
+    return frames
+
+
+@kernel
+def _overlap_add(frames: np.ndarray, window: np.ndarray, start: int, shift: int, audio: np.ndarray) -> None:
+    for frame in range(len(frames)):
+        begin = start + frame * shift
+        low = max(-begin, 0)
+        out, samples, taper = audio[begin + low : max(begin + len(window), 0)], frames[frame, low:], window[low:]
+        for index in range(len(out)):
+            out[index] += samples[index] * taper[index]
+
+
+@kernel
+def _to_planes(spectra: np.ndarray, turns: np.ndarray, groups: np.ndarray, planes: np.ndarray, first: int) -> None:
+    for channel in range(len(spectra)):
+        kept = channel > 0 and groups[channel] == groups[channel - 1]
+        for index in range(spectra.shape[2]):
+            real, imag = planes[index, groups[channel], 0, first:], planes[index, groups[channel], 1, first:]
+            turn = turns[channel, index]
+            for frame in range(spectra.shape[1]):
+                value = spectra[channel, frame, index] * turn
+                real[frame] = value.real + (real[frame] if kept else f32(0))
+                imag[frame] = value.imag + (imag[frame] if kept else f32(0))
+
+
+@kernel
+def _to_spectra(beam: np.ndarray, gains: np.ndarray, first: int, count: int) -> np.ndarray:
+    spectra = np.empty((count, len(beam)), np.complex64)
+    parts = spectra.view(f32)
+    for index in range(len(beam)):
+        real, imag, gain = beam[index, 0, first:], beam[index, 1, first:], gains[index, first:]
+        for frame in range(count):
+            parts[frame, 2 * index] = real[frame] * gain[frame]
+            parts[frame, 2 * index + 1] = imag[frame] * gain[frame]
+    return spectra

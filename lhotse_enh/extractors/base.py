@@ -1,0 +1,224 @@
+"""What makes a method a lhotse ``FeatureExtractor``.
+
+The pipeline and numba load on first use, so that importing the package and building an extractor stay cheap.
+"""
+
+import functools
+import hashlib
+import json
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import torch
+from lhotse import Fbank, Features
+from lhotse.features.base import FEATURE_EXTRACTORS, FeatureExtractor
+from threadpoolctl import ThreadpoolController
+
+from lhotse_enh.errors import InputError
+from lhotse_enh.extractors.config import ArrayConfig
+from lhotse_enh.extractors.fbank import fbank_blocks
+from lhotse_enh.pipeline.audio import Reader, check_rate, check_shape, resample_blocks
+from lhotse_enh.pipeline.excerpt import Direction, Excerpt
+
+if TYPE_CHECKING:
+    from lhotse_enh.methods.base import Method
+
+Samples = np.ndarray | torch.Tensor
+_PLAIN_BLOCK = 30  # seconds
+
+
+class ArrayExtractor(FeatureExtractor):
+    """All microphones in, the target's fbank out."""
+
+    key: ClassVar[str]  # in lhotse's registry
+    config_type: ClassVar[type[ArrayConfig]]
+    config: Any
+
+    # Stored features pad and mix as any fbank does.
+    mix = staticmethod(Fbank.mix)
+    compute_energy = staticmethod(Fbank.compute_energy)
+    scale = staticmethod(Fbank.scale)
+
+    def __init_subclass__(cls) -> None:
+        FEATURE_EXTRACTORS.setdefault(cls.key, cls)
+
+    def __init__(self, config: ArrayConfig | None = None) -> None:
+        if config is not None and not isinstance(config, self.config_type):
+            raise InputError(
+                f"{type(self).__name__} got a {type(config).__name__}. Give a {self.config_type.__name__}."
+            )
+        super().__init__(config)
+
+    @abstractmethod
+    def method(self) -> "Method | None":
+        """The method with its model loaded, or None for the first microphone as it is."""
+
+    @property
+    def name(self) -> str:
+        """What manifests call the features. Stock lhotse knows ``kaldi-fbank``, so trainers need no plugin."""
+        return Fbank.name if self.config.sample_scale == 1 else self.key
+
+    @property
+    def frame_shift(self) -> float:
+        return self.config.frame_shift
+
+    def feature_dim(self, sampling_rate: int) -> int:
+        return self.config.num_features
+
+    def num_frames(self, num_samples: int, sampling_rate: int) -> int:
+        return self.config.num_frames(num_samples * self.config.sampling_rate // sampling_rate)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.config.to_dict() | {"feature_type": self.key}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> FeatureExtractor:
+        return super().from_dict({"feature_type": getattr(cls, "key", None), **data})
+
+    def replace(self, **settings: Any) -> Self:
+        """A copy with some settings changed."""
+        return type(self)(self.config_type.from_dict(self.config.to_dict() | settings))
+
+    def fingerprint(self) -> str:
+        """Equal for extractors that give equal output: covers the settings and the model file's content."""
+        self.method()
+        digest = hashlib.sha256(json.dumps(self.to_dict() | {"model": None}, sort_keys=True).encode())
+        if self.config.model:
+            digest.update(Path(self.config.model).read_bytes())
+        return digest.hexdigest()
+
+    def extract(self, samples: Samples, sampling_rate: int) -> Samples:
+        """(channels, samples) to (frames, bins) float32. A tensor gives a tensor."""
+        blocks = self.feature_blocks(whole(samples, sampling_rate))
+        return _like(samples, np.concatenate([np.empty((0, self.config.num_features), np.float32), *blocks]))
+
+    def enhance(self, samples: Samples, sampling_rate: int) -> Samples:
+        """(channels, samples) to the target's (samples,) float32, at the same rate, in step with the first microphone."""
+        return _like(
+            samples, np.concatenate([np.empty(0, np.float32), *self.audio_blocks(whole(samples, sampling_rate))])
+        )
+
+    def extract_batch(
+        self, samples: Samples | Sequence[Samples], sampling_rate: int, lengths: Samples | Sequence[int] | None = None
+    ) -> Samples | list[Samples]:
+        """A list of (channels, samples) arrays, or a (batch, channels, samples) one with or without ``lengths``.
+
+        As in lhotse, results of one shape are stacked. A lone (channels, samples) array is one recording;
+        with ``lengths`` it is a batch of mono cuts.
+        """
+        if isinstance(samples, np.ndarray | torch.Tensor) and samples.ndim < 3 and lengths is None:
+            return self.extract(samples, sampling_rate)
+        ends = [None] * len(samples) if lengths is None else [int(length) for length in lengths]
+        results: list[Any] = [
+            self.extract(item[..., :end], sampling_rate) for item, end in zip(samples, ends, strict=True)
+        ]
+        if len(results) < 2 or len({result.shape for result in results}) > 1:
+            return results
+        return torch.stack(results) if isinstance(results[0], torch.Tensor) else np.stack(results)
+
+    def extract_from_samples_and_store(
+        self, samples: np.ndarray, storage: Any, sampling_rate: int, *args: Any, **kwargs: Any
+    ) -> Features:
+        if round(self.frame_shift * sampling_rate, 9) % 1:  # lhotse takes no fractional hop, as 10 ms at 22.05 kHz is
+            reader = Reader(whole(samples, sampling_rate), self.config.sampling_rate)
+            samples, sampling_rate = reader.read(0, samples.shape[-1] * reader.rate // sampling_rate), reader.rate
+        return super().extract_from_samples_and_store(samples, storage, sampling_rate, *args, **kwargs)
+
+    def audio_blocks(self, excerpt: Excerpt, directions: list[Direction] | None = None) -> Iterator[np.ndarray]:
+        """The enhanced excerpt at its own rate, in consecutive blocks. The steering is appended to ``directions``."""
+        return _on_one_thread(self._waveform(excerpt, excerpt.sampling_rate, directions))
+
+    def feature_blocks(self, excerpt: Excerpt, directions: list[Direction] | None = None) -> Iterator[np.ndarray]:
+        """The excerpt's features in consecutive (frames, bins) blocks. The steering is appended to ``directions``."""
+        if not self._direct or self._is_plain(excerpt):
+            return _on_one_thread(
+                fbank_blocks(self._waveform(excerpt, self.config.sampling_rate, directions), self.config)
+            )
+        from lhotse_enh.extractors.direct import direct_features
+
+        return _on_one_thread(direct_features(*self._pieces(excerpt, True, directions), self.config))
+
+    @property
+    def _direct(self) -> bool:
+        """Whether band gains go straight into the features."""
+        return False
+
+    def _planning(self) -> dict[str, bool]:
+        """What the method wants of the ``Planner`` besides the target's direction."""
+        return {}
+
+    def _is_plain(self, excerpt: Excerpt) -> bool:
+        if (
+            self.config.mono == "passthrough"
+            and len(excerpt.read(excerpt.start, min(excerpt.start + 1, excerpt.stop))) == 1
+        ):
+            return True
+        return self.method() is None
+
+    def _pieces(self, excerpt: Excerpt, direct: bool, directions: list[Direction] | None) -> tuple[Any, Reader, int]:
+        from lhotse_enh.dsp.mel import SAMPLING_RATE
+        from lhotse_enh.pipeline import blocks, targets
+
+        method, reader = self.method(), Reader(excerpt, SAMPLING_RATE)
+        assert method is not None
+        planner = targets.Planner(reader, self.config.target, **self._planning())
+        return blocks.enhance(planner, method, direct, directions), reader, method.framing.shift
+
+    def _waveform(self, excerpt: Excerpt, rate: int, directions: list[Direction] | None) -> Iterator[np.ndarray]:
+        length = (excerpt.stop - excerpt.start) * rate // excerpt.sampling_rate
+        if self._is_plain(excerpt):
+            reader, step = Reader(excerpt, rate), _PLAIN_BLOCK * rate
+            return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
+        from lhotse_enh.pipeline.blocks import waveform
+
+        pieces, reader, _ = self._pieces(excerpt, False, directions)
+        return resample_blocks(waveform(pieces, reader.length), reader.rate, rate, length)
+
+
+def whole(samples: Samples, sampling_rate: int) -> Excerpt:
+    """All of an array or a tensor. Integers are taken as PCM, and brought to the range ±1."""
+    array = samples.detach().cpu().numpy() if isinstance(samples, torch.Tensor) else np.asarray(samples)
+    if array.dtype.kind not in "fi":
+        raise InputError(f"The audio's samples are of type {array.dtype}. Pass floats, or signed integers.")
+    if array.dtype.kind == "i":
+        array = array / np.float32(np.iinfo(array.dtype).max + 1)
+    array = np.atleast_2d(array)
+    check_shape(array.shape)
+    check_rate(sampling_rate)
+    return Excerpt.whole(array, int(sampling_rate))
+
+
+def _like(samples: Samples, result: np.ndarray) -> Samples:
+    return torch.from_numpy(result) if isinstance(samples, torch.Tensor) else result
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The matrices here are too small to share out, and threads in several jobs fight for the cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _on_one_thread(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    iterator = iter(blocks)
+    while True:
+        with one_thread():
+            block = next(iterator, None)
+        if block is None:
+            return
+        if len(block):
+            yield block

@@ -1,0 +1,31 @@
+"""The extractor on a network."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from lhotse_enh.extractors.base import ArrayExtractor
+from lhotse_enh.extractors.config import ArrayConfig
+from lhotse_enh.extractors.loading import cached
+
+if TYPE_CHECKING:
+    from lhotse_enh.methods.dolphin_net import DolphinNet
+
+
+@dataclass(kw_only=True)
+class DolphinNetFbankConfig(ArrayConfig):
+    gain_floor: float = 0.02  # the least amplitude gain after the beamformer; 1 leaves only the beamformer
+
+    RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1)}
+
+
+class DolphinNetFbank(ArrayExtractor):
+    """DOLPHIN with a small network as its spectral prior. It needs no training for the room."""
+
+    key = "dolphin-net-fbank"
+    config_type = DolphinNetFbankConfig
+
+    def method(self) -> "DolphinNet":
+        from lhotse_enh.methods.dolphin_net import DolphinNet
+        from lhotse_enh.models.network import Network
+
+        return DolphinNet(cached(Network.load, self.config.model, "network"), self.config.gain_floor)

@@ -1,0 +1,1 @@
+"""The enhancement methods: steered spectra in, gains out."""

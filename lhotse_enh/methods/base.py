@@ -1,0 +1,40 @@
+"""What every method takes and gives."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from lhotse_enh.dsp.stft import Framing
+
+RULED_OUT = -8.0  # the log odds of the target in frames where it is known to be silent
+
+
+@dataclass(frozen=True)
+class Steered:
+    """A stretch of audio at unit level, steered so that the target reaches all channels at once."""
+
+    planes: np.ndarray  # (bins, channels, 2, frames)
+    silent: np.ndarray  # (frames,) bool: supervisions say that only others talk
+    rival: np.ndarray | None = None  # (channels,) the delays left for the strongest other talker, in seconds
+    speaker: str | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The target is ``beam`` times amplitude gains by bin and by mel band. A method gives either or both.
+
+    Features take the band gains directly, with no resynthesis.
+    """
+
+    beam: np.ndarray  # (bins, 2, frames)
+    bin_gains: np.ndarray | None = None  # (bins, frames)
+    band_gains: np.ndarray | None = None  # (bands, frames)
+    level: float = 1.0  # one more gain, for everything
+
+
+class Method(Protocol):
+    @property
+    def framing(self) -> Framing: ...
+
+    def __call__(self, steered: Steered) -> Estimate: ...

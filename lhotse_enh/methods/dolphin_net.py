@@ -1,0 +1,130 @@
+"""DOLPHIN with a network as its spectral prior.
+
+The network's first stage guesses the target's mask. That is enough to fit location models to the recording and
+steer a beamformer. The second stage sees the result and sets the gains, bin by bin.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lhotse_enh.dsp import compiled, floors, maps, spatial
+from lhotse_enh.dsp.compiled import f32, inline, kernel
+from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
+from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.methods.base import RULED_OUT, Estimate, Steered
+from lhotse_enh.models.network import Network
+
+_ROUNDS = 2  # of the location fit, as in training
+_FLOOR = f32(floors.POWER)
+
+
+@dataclass(frozen=True)
+class DolphinNet:
+    network: Network
+    gain_floor: float
+    exponent: float = 1.0
+
+    @property
+    def framing(self) -> Framing:
+        return self.network.framing
+
+    def __call__(self, steered: Steered) -> Estimate:
+        network, planes = self.network, steered.planes
+        bands = maps.mel_bands(len(planes), network.settings.num_bands)
+        (first,), state = network.stages["prior"](_steered_maps(planes, bands))
+        first[:, steered.silent] = RULED_OUT
+        prior = maps.spread(first, bands)
+        evidence, statistics = spatial.locate(planes, prior, _ROUNDS, network.trust)
+        beam = spatial.beamform(planes, statistics, network.tradeoff)
+        seen, level = _beam_maps(planes, beam, prior, evidence, bands)
+        second = network.stages["refine"](seen, state)[0]
+        peaks = 0.25 * second[2]
+        terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
+        _final_logits(terms, beam, bands, evidence)
+        return Estimate(
+            beam, maps.mask_gains(evidence, self.exponent, self.gain_floor), level=spatial.level_gain(statistics)
+        )
+
+
+@inline
+def _log(power: float) -> float:
+    return compiled.log(power + _FLOOR)
+
+
+@kernel
+def _steered_maps(planes: np.ndarray, bands: Bands) -> np.ndarray:
+    """The first stage's input: level, sum against difference, agreement, and level and phase differences."""
+    count, frames = planes.shape[1], planes.shape[3]
+    out, rows, pair = np.zeros((5, bands.size, frames), f32), np.empty((5, frames), f32), np.empty((2, 2, frames), f32)
+    for index in range(len(planes)):
+        maps.sum_and_difference(planes[index], pair)
+        rows[1] = 0
+        for channel in range(count):
+            for part in range(2):
+                for t in range(frames):
+                    gap = planes[index, channel, part, t] - pair[0, part, t]
+                    rows[1, t] += gap * gap * f32(1 / count)
+        for t in range(frames):
+            rows[0, t] = pair[0, 0, t] * pair[0, 0, t] + pair[0, 1, t] * pair[0, 1, t]
+            rows[2, t] = rows[0, t] / (rows[0, t] + rows[1, t] + _FLOOR)
+        for t in range(frames):
+            rows[3, t] = pair[0, 0, t] * pair[1, 0, t] + pair[0, 1, t] * pair[1, 1, t]
+            rows[4, t] = pair[0, 1, t] * pair[1, 0, t] - pair[0, 0, t] * pair[1, 1, t]
+        for row in range(5):
+            pool_row(rows[row], bands, index, out[row])
+    flat = out.reshape(5, -1)
+    for t in range(flat.shape[1]):
+        on, off = flat[0, t], flat[1, t] + f32(1e-3) * flat[0, t]
+        scale = f32(2) / np.sqrt((on + _FLOOR) * (off + _FLOOR))
+        flat[0, t] = f32(0.3) * _log(on) + f32(1)
+        flat[1, t] = f32(0.6) * (_log(on) - _log(off)) - f32(1)
+        flat[2, t] = f32(4) * flat[2, t] - f32(3)
+        flat[3, t] *= scale
+        flat[4, t] *= scale
+    return out
+
+
+@kernel
+def _beam_maps(
+    planes: np.ndarray, beam: np.ndarray, prior: np.ndarray, evidence: np.ndarray, bands: Bands
+) -> tuple[np.ndarray, np.ndarray]:
+    """The second stage's input (level, the target's share, what the beamformer took, evidence) and the log power."""
+    count, frames = planes.shape[1], planes.shape[3]
+    out, rows, gap = np.zeros((4, bands.size, frames), f32), np.empty((3, frames), f32), np.empty((2, frames), f32)
+    for index in range(len(planes)):
+        for part in range(2):
+            for t in range(frames):
+                gap[part, t] = beam[index, part, t]
+            for channel in range(count):
+                compiled.add_scaled(gap[part], -1 / count, planes[index, channel, part])
+        for t in range(frames):
+            rows[0, t] = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
+            rows[1, t] = rows[0, t] * compiled.sigmoid(prior[index, t] + evidence[index, t])
+        for t in range(frames):
+            rows[2, t] = gap[0, t] * gap[0, t] + gap[1, t] * gap[1, t]
+        for row in range(3):
+            pool_row(rows[row], bands, index, out[row])
+        pool_row(evidence[index], bands, index, out[3])
+    flat, level = out.reshape(4, -1), np.empty(bands.size * frames, f32)
+    for t in range(len(level)):
+        total = flat[0, t]
+        share = (flat[1, t] + _FLOOR) / (total + f32(2) * _FLOOR)
+        level[t] = _log(total)
+        flat[0, t] = f32(0.3) * level[t] + f32(1)
+        flat[1, t] = f32(0.4) * compiled.log((share + f32(0.01)) / (f32(1.01) - share))
+        flat[2, t] = f32(0.5) * (level[t] - _log(flat[2, t] + f32(1e-3) * total)) - f32(1)
+        flat[3, t] *= f32(0.7)
+    return out, level.reshape(bands.size, frames)
+
+
+@kernel
+def _final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np.ndarray) -> None:
+    """Turn ``evidence`` into offset + weight * evidence + weight * log power, the three being band maps."""
+    rows = np.empty((3, beam.shape[2]), f32)
+    for index in range(len(beam)):
+        for row in range(3):
+            spread_row(terms[row], bands, index, rows[row])
+        for t in range(beam.shape[2]):
+            power = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
+            evidence[index, t] = rows[0, t] + rows[1, t] * evidence[index, t] + rows[2, t] * _log(power)

@@ -1,0 +1,164 @@
+"""The factorial model: a front end that aims at one talker, then compensation of only the unreliable mel bands.
+
+The equations are a reconstruction from the paper's prose; docs/methods.md states them.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lhotse_enh.dsp import floors, maps, mel, spatial, vts
+from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.methods.base import RULED_OUT, Estimate, Steered
+from lhotse_enh.models.model import Model
+
+_NOISE_SHARE = 0.2  # of the frames: those that the target dominates least
+_LOADING = 1e-2
+_SMOOTHING = 2  # frames either way, for the Zelinski filter's spectra
+_FILTER_FLOOR = 0.1
+_CONTRAST = 9.0  # log odds of a bin that comes from the target and that a beam at the other talker would cancel
+_CAUTION = 0.2  # taken off every band's log odds
+_TRUST = 1.3  # see spatial.fit
+_TRADEOFF = 2.0  # see spatial.beam_weights
+
+
+@dataclass(frozen=True)
+class Factorial:
+    model: Model
+    front_end: Literal["mvdr", "zelinski", "mixture"]
+    compensation: Literal["none", "vts", "aliasing", "aliasing+density"]
+    num_noise_gaussians: int
+    temperature: float
+
+    @property
+    def framing(self) -> Framing:
+        return self.model.framing
+
+    def __call__(self, steered: Steered) -> Estimate:
+        front = self._mixture if self.front_end == "mixture" else self._paper
+        beam, gains, density, level = front(steered)
+        if self.compensation == "none":
+            return Estimate(beam, gains, np.ones_like(density), level)
+        powers = maps.power(beam)
+        bands = maps.pool(powers if gains is None else powers * gains * gains, self.model.bands) + f32(floors.POWER)
+        usable = maps.bands_in_use(bands)
+        clear = 1 - aliasing(steered.rival, self.framing, len(bands))[:usable, None]
+        shifts = np.zeros_like(bands)
+        shifts[:usable] = self._shifts(np.log(bands[:usable]), density[:usable], clear, steered.silent)
+        return Estimate(beam, gains, np.exp(-0.5 * shifts), level)
+
+    def _paper(self, steered: Steered) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float]:
+        """MVDR against the frames that the target dominates least, and the Zelinski post-filter."""
+        planes = steered.planes
+        transfer = zelinski(planes)
+        density = maps.pool(transfer, self.model.bands).clip(0)
+        noisy = _least(density.mean(0) - steered.silent, _NOISE_SHARE)
+        prior = np.repeat(np.where(noisy, f32(-20), f32(20))[None], len(planes), 0)
+        statistics = spatial.locate(planes, prior, 0, 0.0)[1]
+        level, noise = spatial.level_gain(statistics), statistics[:, 1, 1]
+        scale = noise.trace(axis1=1, axis2=2).real[:, None, None] / planes.shape[1] + floors.POWER
+        statistics[:, 1, 0], statistics[:, 1, 1] = 1, noise / scale + _LOADING * np.eye(planes.shape[1])
+        beam = spatial.beamform(planes, statistics, 1.0)
+        return beam, transfer.clip(_FILTER_FLOOR, 1) if self.front_end == "zelinski" else None, density, level
+
+    def _mixture(self, steered: Steered) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float]:
+        """Location models fitted to the recording, starting from the direction, with bands voting together."""
+        planes, bands = steered.planes, self.model.bands
+        location = self.model.locations[self.model.likeliest_location(planes)]
+        evidence = location.odds(planes, 0.5 if steered.rival is None else 0.25)
+        evidence -= 0.5 * evidence.mean(1, keepdims=True)
+        if steered.rival is not None:
+            _add_contrast(planes, self.framing.turns(steered.rival), _CONTRAST, evidence)
+        for _ in range(2):
+            votes = maps.pool(evidence, bands)
+            votes = 2 * (votes + votes.mean(0)) - _CAUTION
+            votes[:, steered.silent] = RULED_OUT
+            prior = maps.spread(votes, bands)
+            evidence, statistics = spatial.locate(planes, prior, 1, _TRUST)
+        beam = spatial.beamform(planes, statistics, _TRADEOFF)
+        evidence *= 1.8
+        logits = np.add(prior, evidence, out=prior)
+        kept, rest = maps.pool_split(maps.power(beam), logits, bands)
+        return beam, maps.mask_gains(logits, 0.5, floors.GAIN), kept / (kept + rest), spatial.level_gain(statistics)
+
+    def _shifts(self, levels: np.ndarray, density: np.ndarray, clear: np.ndarray, silent: np.ndarray) -> np.ndarray:
+        """g for (bands, frames) log powers, with the channel bias and the residual noise taken from them."""
+        gmm = self.model.speech.bands
+        means, variances = gmm.means[:, : len(levels)], gmm.variances[:, : len(levels)]
+        dominance = density.mean(0) - silent
+        loud = means.mean(1) >= np.median(means.mean(1))  # the target dominates where it is loud
+        bias = levels[:, _least(-dominance, 0.5)].mean(1) - np.average(means[loud], 0, gmm.weights[loud] + 1e-30)
+        noise = levels[:, _least(dominance, _NOISE_SHARE)]
+        groups = np.array_split(
+            noise[:, np.argsort(noise.mean(0))], min(self.num_noise_gaussians, noise.shape[1]), axis=1
+        )
+        mixture = (
+            np.full(len(groups), 1 / len(groups)),
+            np.stack([group.mean(1) for group in groups]),
+            np.stack([group.var(1) for group in groups]) + floors.VARIANCE,
+        )
+        pull = np.zeros_like(levels)
+        if self.compensation != "vts":
+            reliability = clear if self.compensation == "aliasing" else np.sqrt(density * clear)
+            confidence = 1 / (1 + np.exp(-5 * (reliability - 0.5)))
+            pull += 1 / (1 / (confidence + 1e-6) - 0.5)
+        return vts.compensation(levels, (gmm.weights, means + bias, variances), mixture, pull, self.temperature)
+
+
+def zelinski(planes: np.ndarray) -> np.ndarray:
+    """H: the mean real cross-spectrum of all pairs over the mean power, which the sum's power gives at once."""
+    count = planes.shape[1]
+    total, own = (
+        _smooth(maps.power(maps.delay_and_sum(planes))),
+        _smooth(np.einsum("fcpt,fcpt->ft", planes, planes) / f32(count)),
+    )
+    return (count * total - own) / ((count - 1) * own + f32(floors.POWER))
+
+
+def aliasing(rival: np.ndarray | None, framing: Framing, num_bands: int) -> np.ndarray:
+    """e: how far each band confuses the other talker with the target, over all pairs. With no other talker it is 0."""
+    if rival is None:
+        return np.zeros(num_bands, f32)
+    count = len(rival)
+    likeness = (np.abs(framing.turns(rival).sum(0)) ** 2 - count) / (count * (count - 1))
+    return (mel.pooling(framing.num_bins, num_bands) @ likeness.clip(0)).clip(max=1)
+
+
+@kernel
+def _add_contrast(planes: np.ndarray, turns: np.ndarray, weight: float, odds: np.ndarray) -> None:
+    """Add the share of each bin's power that a beam at the target passes, less that of the beam that ``turns`` steer."""
+    count, frames = planes.shape[1], planes.shape[3]
+    ours, theirs, total = np.empty((2, frames), f32), np.empty((2, frames), f32), np.empty(frames, f32)
+    for index in range(len(planes)):
+        spatial.apply_weights(planes[index], np.ones(count, np.complex64), ours)
+        spatial.apply_weights(planes[index], turns[:, index].conj(), theirs)
+        total[:] = floors.POWER
+        for channel in range(count):
+            for part in range(2):
+                for t in range(frames):
+                    total[t] += planes[index, channel, part, t] * planes[index, channel, part, t]
+        for t in range(frames):
+            gap = (
+                ours[0, t] * ours[0, t]
+                + ours[1, t] * ours[1, t]
+                - theirs[0, t] * theirs[0, t]
+                - theirs[1, t] * theirs[1, t]
+            )
+            odds[index, t] += f32(weight / count) * gap / total[t]
+
+
+def _smooth(values: np.ndarray) -> np.ndarray:
+    total = values.copy()
+    for step in range(1, _SMOOTHING + 1):
+        total[:, step:] += values[:, :-step]
+        total[:, :-step] += values[:, step:]
+    return total
+
+
+def _least(values: np.ndarray, share: float) -> np.ndarray:
+    """Flags the lowest ``share`` of the values, and at least one."""
+    flags = np.zeros(len(values), bool)
+    flags[np.argsort(values, kind="stable")[: max(1, round(share * len(values)))]] = True
+    return flags

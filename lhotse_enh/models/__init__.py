@@ -1,0 +1,1 @@
+"""Frozen parameters, their fitting and their files."""

@@ -1,0 +1,148 @@
+"""Where speech comes from: CSP (GCC-PHAT) over the bins that a small network takes for speech.
+
+A direction is one delay a microphone, so no geometry is needed.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from lhotse_enh.dsp import floors, maps, matmul, mel
+from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.models.network import Network
+
+MAX_DELAY = 0.003  # seconds: microphones about a metre apart
+WINDOW = 3200  # samples in one step of a track
+_LAGS = np.arange(-round(4 * MAX_DELAY * SAMPLING_RATE), round(4 * MAX_DELAY * SAMPLING_RATE) + 1) / (4 * SAMPLING_RATE)
+_LOWEST, _HIGHEST = 300, 7500  # hertz
+_MAX_TALKERS = 6
+_LOUDNESS = 0.5  # the exponent of band power
+_SAME = 0.7  # two directions whose peaks overlap by more are one talker
+_NEW_TALKER = 0.5  # what one more direction must explain, in windows of the loudest talker's typical speech
+
+
+@dataclass(frozen=True)
+class Talkers:
+    """The directions that speech came from, strongest first."""
+
+    delays: np.ndarray  # (talkers, microphones) seconds, 0 at the first microphone
+    presence: np.ndarray  # (talkers, windows): about 1 in clear speech from there, and 0 with none
+    shares: np.ndarray  # (talkers,) of the speech, by loudness
+
+
+@functools.cache
+def _tables() -> tuple[Network, Framing, np.ndarray, np.ndarray]:
+    network = Network.load("presence")
+    framing = network.framing
+    used = (framing.frequencies >= _LOWEST) & (framing.frequencies <= _HIGHEST)
+    spreading = (mel.spreading(framing.num_bins, network.settings.num_bands) * used[:, None]).T / used.sum()
+    phases = 2 * np.pi * np.outer(framing.frequencies, _LAGS)
+    lag_table = matmul.pack(np.vstack([np.cos(phases), -np.sin(phases)]))
+    return network, framing, np.ascontiguousarray(spreading, f32), lag_table
+
+
+def correlations(audio: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each microphone's speech CSP against the first as (microphones - 1, windows, lags).
+
+    Also returns the CSP that a lone source in front would have, and the speech's loudness in each window.
+    """
+    network, framing, spreading, lag_table = _tables()
+    per_window = WINDOW // framing.shift
+    spectra = framing.spectra(audio, 0, max(1, audio.shape[1] // framing.shift), framing.shift // 2)
+    bands = mel.pooling(framing.num_bins, network.settings.num_bands) @ _mean_power(spectra).T
+    (logits,), _ = network.stages["stage"](0.3 * np.log(bands[None] + floors.POWER) + 1)
+    speech = maps.mask_gains(logits, 1.0, 0.0)
+    weights = (speech**2 * (bands > 10 * floors.POWER) / per_window).T @ spreading
+    cross = _phase_agreement(spectra, weights, per_window)
+    lone = np.r_[weights.sum(0) + floors.WEIGHT, np.zeros(framing.num_bins, f32)]
+    csp = matmul.product(np.vstack([cross.reshape(-1, len(lone)), lone]), lag_table, len(_LAGS))
+    loudness = np.add.reduceat(((speech * bands) ** _LOUDNESS).sum(0), np.arange(0, len(weights), per_window))
+    return csp[:-1].reshape(*cross.shape[:2], -1), csp[-1] / csp[-1].max(), loudness
+
+
+def find_talkers(audio: np.ndarray) -> Talkers:
+    """Add directions one at a time, each the one that best explains the windows that the others do not."""
+    csp, lone, loudness = correlations(audio)
+    pairs = np.arange(len(csp))
+    sums = np.cumsum(np.pad(csp, ((0, 0), (1, 0), (0, 0))), axis=1)
+    starts = np.arange(csp.shape[1])
+    stretches = sums[:, np.minimum(starts + 3, csp.shape[1])] - sums[:, starts]
+    candidates = np.concatenate([sums[:, -1:], stretches], axis=1).argmax(2).T
+
+    def scores(lags: np.ndarray) -> np.ndarray:
+        return csp[pairs, :, lags].mean(-2)
+
+    offers, explained, chosen = scores(candidates), np.zeros(csp.shape[1], f32), []
+    peaks = offers.max(0).clip(0)
+    strength = float(peaks @ peaks / (peaks.sum() + floors.WEIGHT))
+    if strength < floors.WEIGHT:
+        return Talkers(np.zeros((1, len(audio))), np.zeros((1, csp.shape[1])), np.zeros(1))
+    while len(chosen) < _MAX_TALKERS:
+        gains = (offers - explained).clip(0).sum(1)
+        if chosen and gains.max() < _NEW_TALKER * strength:
+            break
+        chosen.append(candidates[gains.argmax()])
+        explained = np.maximum(explained, offers[gains.argmax()])
+    lags = np.array(chosen)
+    owners = scores(lags).argmax(0) == np.arange(len(lags))[:, None]
+    lags = (owners[owners.any(1)].astype(f32) @ csp).argmax(2).T
+
+    # One talker's peak has skirts that reach the others' delays; least squares takes them off.
+    overlap = lone[(lags[:, None] - lags + len(_LAGS) // 2).clip(0, len(_LAGS) - 1)].mean(-1)
+    distinct = np.tril(overlap, -1).max(1) < _SAME
+    lags, overlap = lags[distinct], overlap[distinct][:, distinct]
+    presence = (1.1 * np.linalg.solve(overlap + 0.1 * np.eye(len(lags)), scores(lags)) / strength).clip(0)
+    shares = (presence**2 / ((presence**2).sum(0) + 0.02)) @ loudness
+    order = np.argsort(-shares, kind="stable")
+    return Talkers(
+        np.pad(_LAGS[lags[order]], ((0, 0), (1, 0))), presence[order], shares[order] / (shares.sum() + floors.WEIGHT)
+    )
+
+
+@kernel
+def _mean_power(spectra: np.ndarray) -> np.ndarray:
+    out, parts = np.zeros(spectra.shape[1:], f32), spectra.view(f32)
+    for channel in range(len(spectra)):
+        for t in range(out.shape[0]):
+            for k in range(out.shape[1]):
+                real, imag = parts[channel, t, 2 * k], parts[channel, t, 2 * k + 1]
+                out[t, k] += (real * real + imag * imag) * f32(1 / len(spectra))
+    return out
+
+
+@kernel
+def _phase_agreement(spectra: np.ndarray, weights: np.ndarray, per_window: int) -> np.ndarray:
+    """Weighted sums of unit cross-spectra, (microphones - 1, windows, 2, bins)."""
+    count, frames, bins = spectra.shape
+    out, parts = np.zeros((count - 1, -(-frames // per_window), 2, bins), f32), spectra.view(f32)
+    for pair in range(count - 1):
+        for t in range(frames):
+            first, other, sums = parts[0, t], parts[pair + 1, t], out[pair, t // per_window]
+            for k in range(bins):
+                real = other[2 * k] * first[2 * k] + other[2 * k + 1] * first[2 * k + 1]
+                imag = other[2 * k + 1] * first[2 * k] - other[2 * k] * first[2 * k + 1]
+                scale = weights[t, k] / np.sqrt(real * real + imag * imag + f32(1e-20))
+                sums[0, k] += real * scale
+                sums[1, k] += imag * scale
+    return out
+
+
+@kernel
+def best_path(scores: np.ndarray, switch: float, ends: np.ndarray) -> np.ndarray:
+    """Viterbi through (talkers, windows) scores, at a cost for each switch and ``ends`` for starting or ending there."""
+    talkers, windows = scores.shape
+    totals, back = -ends.copy(), np.empty((windows, talkers), np.int64)
+    for window in range(windows):
+        leader = totals.argmax()
+        best = totals[leader] - switch
+        for talker in range(talkers):
+            back[window, talker] = talker if totals[talker] >= best else leader
+            totals[talker] = max(totals[talker], best) + scores[talker, window]
+    path = np.empty(windows, np.int64)
+    path[-1] = (totals - ends).argmax()
+    for window in range(windows - 1, 0, -1):
+        path[window - 1] = back[window, path[window]]
+    return path
