@@ -1,5 +1,6 @@
 """Enhanced fbank features from microphone arrays. Importing the package registers its extractors with lhotse."""
 
+from lhotse_enh.corpus import CorpusError, read_cuts
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import (
     ArrayExtractor,
@@ -13,17 +14,29 @@ from lhotse_enh.extractors import (
     PlainFbankConfig,
     make_extractor,
 )
+from lhotse_enh.kaldi import ArkWriter, KaldiMatrices, read_diag_gmm, write_diag_gmm, write_kaldi_data_dir
+from lhotse_enh.transforms import Enhance, EnhanceFeatures, SimulateArray
 
 __all__ = [
+    "ArkWriter",
     "ArrayExtractor",
+    "CorpusError",
     "DolphinFbank",
     "DolphinFbankConfig",
     "DolphinNetFbank",
     "DolphinNetFbankConfig",
+    "Enhance",
+    "EnhanceFeatures",
     "FactorialFbank",
     "FactorialFbankConfig",
     "InputError",
+    "KaldiMatrices",
     "PlainFbank",
     "PlainFbankConfig",
+    "SimulateArray",
     "make_extractor",
+    "read_cuts",
+    "read_diag_gmm",
+    "write_diag_gmm",
+    "write_kaldi_data_dir",
 ]

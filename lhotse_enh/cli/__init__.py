@@ -1,0 +1,18 @@
+"""The ``lhotse-enh`` command."""
+
+import click
+
+from lhotse_enh.cli.enhance import enhance
+from lhotse_enh.cli.extract import extract
+from lhotse_enh.cli.group import OneLineErrors
+from lhotse_enh.cli.simulate import simulate
+
+
+@click.group(cls=OneLineErrors, commands=[extract, enhance, simulate])
+@click.version_option(package_name="lhotse-enh")
+def main() -> None:
+    """Enhanced features and audio from microphone arrays.
+
+    INPUT is an audio file, a folder of them, a lhotse manifest of recordings or cuts, a Shar folder, or a Kaldi
+    data directory.
+    """

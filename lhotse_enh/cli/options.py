@@ -1,0 +1,124 @@
+"""Options that several commands share. Each decorator hands the command one ready-made argument."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+from lhotse import CutSet
+
+from lhotse_enh.corpus import read_cuts
+from lhotse_enh.corpus.parallel import dask_executor
+from lhotse_enh.errors import InputError
+from lhotse_enh.extractors import METHODS, make_extractor
+
+Command = Callable[..., Any]
+PATH = click.Path(path_type=Path)
+
+
+class Numbers(click.ParamType):
+    """Numbers with commas between them, as a list; if ``ranges``, also ``LOW:HIGH``, as a tuple."""
+
+    name = "numbers"
+
+    def __init__(self, kind: type = float, ranges: bool = False) -> None:
+        self._kind, self._ranges = kind, ranges
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list | tuple:
+        try:
+            if self._ranges and ":" in value:
+                return tuple(map(self._kind, value.split(":")))
+            return list(map(self._kind, value.split(",")))
+        except ValueError:
+            self.fail(f"{value!r} is not like 0,1,2" + (" or 0:2" if self._ranges else ""), param, ctx)
+
+
+def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+channels_option = click.option("--channels", type=Numbers(int), help="The microphones to use, in order, like 0,2.")
+
+
+def input_options(command: Command) -> Command:
+    """Gives ``read(path, out=None)``, which opens an INPUT as a ``CutSet`` and keeps it apart from the output."""
+
+    @wraps(command)
+    def wrapper(allow_commands: bool, join_mics: bool, **arguments: Any) -> Any:
+        def read(path: Path, out: Path | None = None) -> CutSet:
+            own = (
+                () if out is None else (out.resolve(), *(out.resolve() / name for name in ("cuts.jsonl.gz", "wav.scp")))
+            )
+            if path.resolve() in own:
+                raise InputError(f"{path}: the output would replace this input; pick another output folder")
+            return read_cuts(path, allow_commands=allow_commands, join_mics=join_mics, exclude=out)
+
+        return command(read=read, **arguments)
+
+    return _with(
+        wrapper,
+        click.option("--join-mics", is_flag=True, help="Take a.CH1.wav, a.CH2.wav and so on as one recording."),
+        click.option("--allow-commands", is_flag=True, help="Run the shell commands in a wav.scp or a manifest."),
+    )
+
+
+def extractor_options(command: Command) -> Command:
+    """Gives ``extractor``."""
+
+    @wraps(command)
+    def wrapper(
+        method: str | None, config: Path | None, model: Path | None, target: str | None, **arguments: Any
+    ) -> Any:
+        extractor = make_extractor(method, config, model=model and str(model.absolute()), target=target)
+        return command(extractor=extractor, **arguments)
+
+    return _with(
+        wrapper,
+        click.option("--method", type=click.Choice(list(METHODS)), help="'none' is the first microphone, untouched."),
+        click.option("--config", type=PATH, metavar="YAML", help="The method's settings: a file, or a preset's name."),
+        click.option("--model", type=PATH, metavar="MODEL", help="A model file in place of the bundled one."),
+        click.option("--target", help="Whom to keep: auto, front, first, last, or delays like 0,0.00025."),
+    )
+
+
+def run_options(command: Command) -> Command:
+    """Gives ``run``, the keyword options of a ``Runner``."""
+
+    @wraps(command)
+    def wrapper(num_jobs: int, scheduler: str | None, overwrite: bool, quiet: bool, **arguments: Any) -> Any:
+        with dask_executor(scheduler) if scheduler else nullcontext() as executor:
+            run = {"num_jobs": num_jobs, "executor": executor, "overwrite": overwrite, "progress": not quiet}
+            return command(run=run, **arguments)
+
+    return _with(
+        wrapper,
+        click.option("-j", "--num-jobs", type=click.IntRange(1, 1024), default=1, help="Worker processes."),
+        click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
+        click.option("--overwrite", is_flag=True, help="Replace what OUT holds, and do not resume."),
+        click.option("-q", "--quiet", is_flag=True, help="Show no progress bar."),
+    )
+
+
+def corpus_options(command: Command) -> Command:
+    """Gives ``cuts``, ``out``, ``extractor`` and ``options``, the keyword options of a ``SegmentRunner``."""
+
+    @wraps(command)
+    def wrapper(source: Path, out: Path, read: Callable[..., CutSet], run: dict, **arguments: Any) -> Any:
+        options = run | {name: arguments.pop(name) for name in ("per_supervision", "context", "channels")}
+        return command(cuts=read(source, out), out=out, options=options, **arguments)
+
+    return _with(
+        wrapper,
+        click.argument("source", metavar="INPUT", type=PATH),
+        click.argument("out", type=PATH),
+        extractor_options,
+        channels_option,
+        click.option("--per-supervision", is_flag=True, help="One output a supervision, under its id."),
+        click.option("--context", type=float, help="Seconds heard on each side.  [default: 10 a supervision, 0 a cut]"),
+        input_options,
+        run_options,
+    )

@@ -1,0 +1,180 @@
+"""A cut's microphones as an ``Excerpt``, with none lost, reordered or made up."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from lhotse import Recording, audio_backend, get_audio_duration_mismatch_tolerance
+from lhotse.cut import Cut, MixedCut, PaddingCut
+from lhotse.cut.data import DataCut
+from lhotse.utils import compute_num_samples
+
+from lhotse_enh.corpus.sources import SourceFile
+from lhotse_enh.errors import InputError
+from lhotse_enh.pipeline.audio import check_rate, check_shape
+from lhotse_enh.pipeline.excerpt import Excerpt
+
+BLOCK_SECONDS = 30
+
+Read = Callable[[int, int], np.ndarray]
+
+
+def open_audio(
+    cut: Cut,
+    channels: Sequence[int] | None = None,
+    offset: float = 0.0,
+    duration: float | None = None,
+    context: float = 0.0,
+) -> Excerpt:
+    """``duration`` seconds from ``offset`` in the cut, with up to ``context`` more seconds readable on each side.
+
+    Rows are the cut's own channels, or ``channels`` of its recording, in the order given. Audio is read a block
+    at a time, unless lhotse has to transform it or mix it at an SNR: then it is loaded once.
+    """
+    if not cut.has_recording:
+        raise InputError("the cut has no audio; give cuts that have recordings")
+    rate, wanted = cut.sampling_rate, channels_of(cut, channels)
+    available = cut.recording.num_samples if isinstance(cut, DataCut) else cut.num_samples
+    check_rate(rate)
+    check_shape((len(wanted), available))
+    start = compute_num_samples(cut.start + offset, rate)
+    stop = start + compute_num_samples(cut.duration if duration is None else duration, rate)
+    if start < 0 or stop < start or stop > available + get_audio_duration_mismatch_tolerance() * rate:
+        raise InputError(
+            f"{start / rate:g} s to {stop / rate:g} s lies outside its {available / rate:g} s of audio;"
+            " correct the times"
+        )
+    margin = round(min(context * rate, available))
+    low, high = max(start - margin, 0), max(min(stop + margin, available), stop)
+    if isinstance(cut, PaddingCut):
+        read = _from_array(np.zeros((1, high - low), np.float32), low)
+    elif isinstance(cut, MixedCut):
+        read = _mixture(cut, channels, high)
+    elif cut.recording.transforms:
+        read = _from_array(_load_transformed(cut.recording, wanted, low, high), low)
+    else:
+        read = _from_files(cut.recording, wanted)
+    return Excerpt(lambda first, last: read(low + first, low + last), rate, high - low, start - low, stop - low)
+
+
+def blocks(excerpt: Excerpt) -> Iterator[np.ndarray]:
+    """The excerpt without its context, in consecutive (channels, samples) blocks."""
+    step = BLOCK_SECONDS * excerpt.sampling_rate
+    return (excerpt.read(first, min(first + step, excerpt.stop)) for first in range(excerpt.start, excerpt.stop, step))
+
+
+def load_audio(cut: Cut, offset: float = 0.0, duration: float | None = None) -> np.ndarray:
+    """Like ``cut.load_audio()``, with the checks of ``open_audio``."""
+    excerpt = open_audio(cut, None, offset, duration)
+    return excerpt.read(excerpt.start, excerpt.stop)
+
+
+def channels_of(cut: Cut, channels: Sequence[int] | None = None) -> list[int]:
+    """The channel numbers of the rows that ``open_audio`` reads."""
+    if channels is not None:
+        return list(channels)
+    widest = max(data_cuts(cut), key=lambda part: part.num_channels, default=None)
+    return [0] if widest is None else np.atleast_1d(widest.channel).tolist()
+
+
+def data_cuts(cut: Cut) -> Iterator[DataCut]:
+    """The cuts with audio of their own that ``cut`` is made of."""
+    if isinstance(cut, MixedCut):
+        for track in cut.tracks:
+            yield from data_cuts(track.cut)
+    elif isinstance(cut, DataCut) and cut.has_recording:
+        yield cut
+
+
+def _from_array(samples: np.ndarray, origin: int) -> Read:
+    return lambda first, last: samples[:, first - origin : last - origin]
+
+
+def _from_files(recording: Recording, wanted: list[int]) -> Read:
+    sources = [source for source in recording.sources if set(source.channels) & set(wanted)]
+    _rows(recording.channel_ids, wanted)
+    files = [SourceFile(source) for source in sources]
+    for source, opened in zip(sources, files, strict=True):
+        rate, count, seconds = opened.file.samplerate, opened.file.channels, opened.file.frames / opened.file.samplerate
+        if (rate, count) != (recording.sampling_rate, len(source.channels)):
+            raise InputError(
+                f"{opened.name}: it has {count} channels at {rate} Hz, but its recording declares"
+                f" {len(source.channels)} at {recording.sampling_rate} Hz; make the manifest again from the audio"
+            )
+        if not seconds or seconds < recording.duration - get_audio_duration_mismatch_tolerance():
+            raise InputError(
+                f"{opened.name}: it lasts {seconds:.2f} s, but its recording {recording.duration:.2f} s;"
+                " copy the file again, or leave its channel out"
+            )
+    rows = _rows([channel for source in sources for channel in source.channels], wanted)
+    return lambda first, last: np.concatenate([opened.read(first, last) for opened in files])[rows]
+
+
+def _load_transformed(recording: Recording, wanted: list[int], first: int, last: int) -> np.ndarray:
+    names = [each["name"] if isinstance(each, dict) else type(each).__name__ for each in recording.transforms]
+    if "ReverbWithImpulseResponse" in names and len(wanted) > 1:
+        warnings.warn(
+            "reverb_rir removes the delays and level differences between microphones; use SimulateArray", stacklevel=1
+        )
+    _rows(recording.channel_ids, wanted)
+    _check_files(recording)
+    rate, stored = recording.sampling_rate, _stored_order(recording)
+    with audio_backend("LibsndfileBackend"):  # the default one puts a sphere file's path into a shell command
+        samples = recording.load_audio(wanted, first / rate, (last - first) / rate)
+    # A transform that makes channels returns all of them, whichever were asked for.
+    loaded = recording.channel_ids if len(stored) < recording.num_channels else [c for c in stored if c in wanted]
+    return samples[_rows(loaded, wanted)].astype(np.float32, copy=False)
+
+
+def _mixture(cut: MixedCut, channels: Sequence[int] | None, length: int) -> Read:
+    parts, wanted = list(data_cuts(cut)), channels_of(cut, channels)
+    if len(wanted) > 1 and any(part.num_channels < cut.num_channels for part in parts):
+        warnings.warn(
+            "mono audio mixed into an array cut sounds like a source in front; use SimulateArray", stacklevel=1
+        )
+    if cut.transforms or any(track.snr is not None or track.mute for track in cut.tracks):
+        widest = max(parts, key=lambda part: part.num_channels)
+        own = channels_of(widest)
+        rows = _rows([channel for channel in _stored_order(widest.recording) if channel in own], wanted)
+        for part in parts:
+            _check_files(part.recording)
+        with audio_backend("LibsndfileBackend"):
+            mixed = cut.load_audio()[rows].astype(np.float32, copy=False)
+        return _from_array(np.pad(mixed, ((0, 0), (0, max(length - mixed.shape[1], 0)))), 0)
+
+    tracks = [
+        (
+            compute_num_samples(track.offset, cut.sampling_rate),
+            open_audio(track.cut, channels if track.cut.num_channels == cut.num_channels else None),
+        )
+        for track in cut.tracks
+        if not isinstance(track.cut, PaddingCut)
+    ]
+
+    def read(first: int, last: int) -> np.ndarray:
+        samples = np.zeros((len(wanted), last - first), np.float32)
+        for offset, track in tracks:
+            low, high = max(first, offset), min(last, offset + track.num_samples)
+            if low < high:
+                samples[:, low - first : high - first] += track.read(low - offset, high - offset)
+        return samples
+
+    return read
+
+
+def _check_files(recording: Recording) -> None:
+    """lhotse would fill a truncated file's end with a mirror image of what is left."""
+    for source in recording.sources:
+        if source.type == "file":
+            SourceFile(source)
+
+
+def _stored_order(recording: Recording) -> list[int]:
+    """lhotse returns rows in this order, whatever order was asked for."""
+    return [channel for source in recording.sources for channel in source.channels]
+
+
+def _rows(loaded: list[int], wanted: list[int]) -> list[int]:
+    if not wanted or not set(wanted) <= set(loaded) or len(set(wanted)) < len(wanted):
+        raise InputError(f"channels {wanted} were asked for; pick distinct ones among {sorted(loaded)}")
+    return [loaded.index(channel) for channel in wanted]

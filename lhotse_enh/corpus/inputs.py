@@ -1,0 +1,56 @@
+"""Whatever the user gives as input, as a lazy ``CutSet``."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from lhotse import CutSet
+from lhotse.cut import Cut
+
+from lhotse_enh.corpus.failures import Failure
+from lhotse_enh.corpus.folders import AudioFiles
+from lhotse_enh.corpus.kaldi_input import KaldiDataDir
+from lhotse_enh.corpus.manifests import MANIFEST_NAME, Manifest, Shar, shards_in
+from lhotse_enh.corpus.output import MANIFEST, STATE
+from lhotse_enh.errors import InputError
+
+
+@dataclass(frozen=True)
+class InputCuts:
+    """The cuts of an input. Iterating raises at a bad one; the corpus runner reads ``items`` and goes on."""
+
+    items: AudioFiles | KaldiDataDir | Manifest | Shar
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __iter__(self) -> Iterator[Cut]:
+        for item in self.items:
+            if isinstance(item, Failure):
+                raise InputError(item.message)
+            yield item
+
+
+def read_cuts(
+    path: str | Path, *, allow_commands: bool = False, join_mics: bool = False, exclude: Path | None = None
+) -> CutSet:
+    """An audio file, a folder of them, a manifest of recordings or cuts, a Shar folder or a Kaldi data directory.
+
+    :param allow_commands: let the shell commands in a ``wav.scp`` or a manifest run.
+    :param join_mics: in a folder, take files such as ``a.CH1.wav`` and ``a.CH2.wav`` as channels 1 and 2 of ``a``.
+    :param exclude: a subfolder whose audio files are not input.
+    """
+    path = Path(path).absolute()
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder; check the path")
+    if (path / STATE).is_dir() and (path / MANIFEST).exists():
+        path /= MANIFEST
+    if path.is_file() and path.name == "wav.scp":
+        path = path.parent
+    if (path / "wav.scp").exists():
+        return CutSet(InputCuts(KaldiDataDir(path, allow_commands)))
+    if path.is_dir() and "cuts" in shards_in(path):
+        return CutSet(InputCuts(Shar(path, allow_commands)))
+    if path.is_file() and MANIFEST_NAME.search(path.name):
+        return CutSet(InputCuts(Manifest(path, allow_commands)))
+    return CutSet(InputCuts(AudioFiles(path, join_mics, exclude)))

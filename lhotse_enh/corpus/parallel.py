@@ -1,0 +1,82 @@
+"""An ordered map over a stream: in this process, in worker processes, or on any executor."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from lhotse_enh.errors import InputError
+from lhotse_enh.extractors.base import one_thread
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_AHEAD_PER_JOB = 8
+_AHEAD_ON_EXECUTOR = 512  # its number of workers is not known, and may grow
+
+
+def map_ordered(
+    function: Callable[[T], R], items: Iterable[T], num_jobs: int = 1, executor: Executor | None = None
+) -> Generator[tuple[T, "Future[R]"], None, None]:
+    """Each item with the future of its result. Only a bounded number of items is read ahead."""
+    submit: Callable[..., Future[R]]
+    with ExitStack() as stack:
+        if executor is not None:
+            submit, ahead = executor.submit, max(_AHEAD_ON_EXECUTOR, _AHEAD_PER_JOB * num_jobs)
+        elif num_jobs > 1:
+            pool = stack.enter_context(ProcessPoolExecutor(num_jobs, initializer=_follow_parent))
+            submit, ahead = pool.submit, _AHEAD_PER_JOB * num_jobs
+        else:
+            submit, ahead = _run_now, 1
+        pending: deque[tuple[T, Future[R]]] = deque()
+        stack.callback(lambda: [future.cancel() for _, future in pending])
+        for item in items:
+            pending.append((item, submit(_in_folder, function, item, Path.cwd())))
+            while pending and (len(pending) >= ahead or pending[0][1].done()):
+                yield pending.popleft()
+        while pending:
+            yield pending.popleft()
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    """An executor on the Dask scheduler at ``address``."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("a scheduler needs Dask; install lhotse-enh[dask]") from None
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{address}: no Dask scheduler answers ({error}); start one, or correct the address") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _run_now(function: Callable[..., R], /, *arguments: object) -> "Future[R]":
+    future: Future[R] = Future()
+    future.set_result(function(*arguments))
+    return future
+
+
+def _in_folder(function: Callable[[T], R], item: T, folder: Path) -> R:
+    os.chdir(folder)  # a cluster's workers start elsewhere, and manifests may hold relative paths
+    with one_thread():
+        return function(item)
+
+
+def _follow_parent() -> None:
+    """Ends this worker quietly on Ctrl-C, and when the parent is killed."""
+
+    def wait() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=wait, daemon=True).start()

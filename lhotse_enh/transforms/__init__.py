@@ -1,0 +1,7 @@
+"""Transforms of a ``CutSet``."""
+
+from lhotse_enh.transforms.enhance import Enhance
+from lhotse_enh.transforms.features import EnhanceFeatures
+from lhotse_enh.transforms.simulate import SimulateArray
+
+__all__ = ["Enhance", "EnhanceFeatures", "SimulateArray"]

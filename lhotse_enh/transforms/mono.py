@@ -1,0 +1,111 @@
+"""The parts of an enhanced MonoCut that come from its array cut."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from lhotse import MonoCut, Recording, SupervisionSegment
+from lhotse.array import Array, TemporalArray
+from lhotse.cut.data import DataCut
+from lhotse.utils import fastcopy
+
+from lhotse_enh.corpus.audio import blocks, channels_of, data_cuts, open_audio
+from lhotse_enh.corpus.output import Output, file_name
+from lhotse_enh.corpus.segments import Segment
+from lhotse_enh.extractors import METHODS, ArrayExtractor
+from lhotse_enh.pipeline.excerpt import Direction
+
+
+def mono_cut(segment: Segment, extractor: ArrayExtractor, directions: Sequence[Direction] = ()) -> MonoCut:
+    """The segment on its recording's clock, so that times in custom fields and alignments still hold.
+
+    It has neither audio nor features yet. ``custom["enhancement"]`` says where it came from.
+    """
+    source, recording_id = segment.cut, recording_id_of(segment)
+    provenance = {
+        "method": next(name for name, kind in METHODS.items() if type(extractor) is kind),
+        "recording_id": recording_id,
+        "start": segment.start,
+        "channels": channels_of(source, segment.channels),
+        "directions": [_plain(direction) for direction in directions],
+    }
+    custom = dict(source.custom or {})
+    if not isinstance(source, DataCut):
+        custom = _on_mixture_clock(custom, segment)
+    return MonoCut(
+        id=segment.id,
+        start=segment.start,
+        duration=segment.duration,
+        channel=0,
+        supervisions=[fastcopy(each, recording_id=recording_id, channel=0) for each in segment.supervisions],
+        custom={**custom, "enhancement": provenance},
+    )
+
+
+def recording_id_of(segment: Segment) -> str:
+    return segment.cut.recording_id if isinstance(segment.cut, DataCut) else segment.cut.id
+
+
+def on_new_recording(cut: DataCut, recording: Recording, output: Output | None = None) -> DataCut:
+    """The cut over a recording of just its own stretch. With ``output``, all its custom data ends up on disk."""
+    moved = recording.to_cut()
+    supervisions = [_moved(each, cut.start, recording.id, moved.channel) for each in cut.supervisions]
+    custom = cut.custom if output is None else stored_custom(cut, output, from_zero=True)
+    return fastcopy(moved, id=cut.id, supervisions=supervisions, custom=custom)
+
+
+def stored_custom(cut: DataCut, output: Output, from_zero: bool = False) -> dict[str, Any]:
+    """Custom fields that a manifest can hold: audio and arrays in memory are written to ``OUT/custom/NAME``.
+
+    With ``from_zero``, those that follow the cut's clock are cut out to begin with it.
+    """
+    custom = dict(cut.custom or {})
+    shift = from_zero and cut.start > 0
+    for key, value in custom.items():
+        name = f"custom/{file_name(key)}/{file_name(cut.id)}"
+        if isinstance(value, Recording):
+            trim = shift and not custom.get(f"{key}_unaligned")
+            if trim or value.is_in_memory:
+                excerpt = open_audio(value.to_cut(), None, *((cut.start, cut.duration) if trim else ()))
+                custom[key] = output.write_audio(f"{name}.wav", value.id, blocks(excerpt), value.sampling_rate)
+        elif isinstance(value, TemporalArray) and shift:
+            array = _store_array(value.load(cut.start, cut.duration), name, output)
+            custom[key] = fastcopy(value, array=array, start=0.0)
+        elif isinstance(value, TemporalArray) and value.is_in_memory:
+            custom[key] = fastcopy(value, array=_store_array(value.load(), name, output))
+        elif isinstance(value, Array) and value.is_in_memory:
+            custom[key] = _store_array(value.load(), name, output)
+    return custom
+
+
+def _store_array(values: np.ndarray, name: str, output: Output) -> Array:
+    with output.create(f"{name}.npy") as path:
+        np.save(path, values)
+    return Array("numpy_files", str(output.root), f"{name}.npy", list(values.shape))
+
+
+def _on_mixture_clock(custom: dict[str, Any], segment: Segment) -> dict[str, Any]:
+    """A track's timed fields are kept only where its clock is the mixture's, as in a cut padded at its end."""
+    aligned = {id(track.cut) for track in getattr(segment.cut, "tracks", ()) if track.offset == track.cut.start}
+    for part in data_cuts(segment.cut):
+        for key, value in (part.custom or {}).items():
+            if isinstance(value, Recording | TemporalArray) and custom.get(key) is value and id(part) not in aligned:
+                warnings.warn(f"the custom field {key!r} of a track is left out: the mixture shifts it", stacklevel=1)
+                del custom[key]
+    return custom
+
+
+def _moved(
+    supervision: SupervisionSegment, start: float, recording_id: str, channel: int | list[int]
+) -> SupervisionSegment:
+    alignment = supervision.alignment and {
+        kind: [item.with_offset(-start) for item in items] for kind, items in supervision.alignment.items()
+    }
+    return fastcopy(supervision, recording_id=recording_id, channel=channel, alignment=alignment)
+
+
+def _plain(direction: Direction) -> dict[str, Any]:
+    times = {"start": round(float(direction.start), 3), "end": round(float(direction.end), 3)}
+    return asdict(direction) | times | {"delays": [round(float(delay), 8) for delay in direction.delays]}
