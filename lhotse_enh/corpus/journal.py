@@ -34,12 +34,15 @@ class Journal:
         self.finished: str | None = None
         self._path = root / _JOURNAL
         self._started = self._path.exists()
+        self._before_restart: int | None = None
         whole = 0
         for position, whole, line in self._lines():  # noqa: B007
             if "settings" in line:
                 self.settings = line["settings"]
             elif "id" in line:
                 self.done[line["id"]], self.finished = Done(line["digest"], position), None
+            elif "replacing" in line:
+                self.done, self.finished = {}, None
             else:
                 self.finished = line["finished"] if self._exist(line["files"]) else None
         if self._started:
@@ -51,7 +54,14 @@ class Journal:
 
     def restart(self) -> None:
         """Forgets earlier runs. Their files stay until this run has stored something."""
+        if self._started:
+            self._before_restart = self._append({"replacing": True})
         self.done, self.finished, self._started = {}, None, False
+
+    def undo_restart(self) -> None:
+        """For a run that has ended without replacing anything."""
+        if self._before_restart is not None:
+            os.truncate(self._path, self._before_restart)
 
     def record(self, settings: dict, item_id: str, digest: str, files: list[str], entry: dict) -> None:
         if not self._started:

@@ -136,6 +136,7 @@ class Runner(ABC):
                     continue
                 bar.n += 1
         if not journal.done:
+            journal.undo_restart()
             raise CorpusError(failures) if failures else InputError("no cut gave any output; check the input")
         output, finished = Output(journal.root), None
         try:

@@ -138,6 +138,7 @@ def test_finished_output_is_replaced_only_when_asked(tmp_path, writer):
             WRITERS[writer](other, out, **options)
     with pytest.raises(CorpusError):
         WRITERS[writer](cuts, out, channels=[5], overwrite=True)
+    WRITERS[writer](cuts[:2], out)
     assert (values(out), times(out)) == before
     WRITERS[writer](cuts[1:], out, overwrite=True)
     assert [name for name, _ in values(out)] == ["utt1", "utt2"]
@@ -228,6 +229,16 @@ def test_a_killed_worker_stops_the_run_with_one_line(tmp_path, cuts):
         SegmentRunner(num_jobs=2).run(job, cuts, tmp_path / "out")
     SegmentRunner(num_jobs=2).run(job, cuts, tmp_path / "out")
     assert (tmp_path / "out" / "count").read_text().split() == list(cuts.ids)
+
+
+def test_a_killed_overwrite_does_not_pass_for_the_earlier_output(tmp_path, cuts, caplog):
+    def overwrite():
+        SegmentRunner(overwrite=True).run(Counting(tmp_path / "killed"), cuts[40:], tmp_path / "out")
+
+    SegmentRunner().run(Counting(), cuts, tmp_path / "out")
+    assert in_child(overwrite) == -signal.SIGKILL
+    SegmentRunner().run(Counting(), cuts, tmp_path / "out")
+    assert "already finished" not in caplog.text
 
 
 def test_dask_outlives_a_killed_worker(tmp_path, cuts, monkeypatch):
