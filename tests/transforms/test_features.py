@@ -66,6 +66,17 @@ def test_one_cut_a_supervision_with_context(tmp_path):
     assert K2SpeechRecognitionDataset()[CutSet([result])]["inputs"].shape == (1, 100, 40)
 
 
+def test_each_supervision_is_steered_to_its_own_speaker(tmp_path):
+    cut = array_cut(tmp_path, seconds=5, turns=[("ann", 0, 3), ("bob", 2, 5)])
+    ann, bob = np.pad(voice(3, seed=1), (0, 32000)), np.pad(voice(3, seed=2), (32000, 0))
+    save(tmp_path / "a.wav", np.stack([ann + np.roll(bob, 4), np.roll(ann, 4) + bob]))
+    cuts = EnhanceFeatures(DolphinFbank(), tmp_path / "out", per_supervision=True)(CutSet([cut]))
+    for result, (speaker, delay) in zip(cuts, [("ann", 0.00025), ("bob", -0.00025)], strict=True):
+        (direction,) = result.enhancement["directions"]
+        assert direction["speaker"] == speaker
+        assert direction["delays"] == pytest.approx([0, delay], abs=3e-5)
+
+
 @settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(rate=st.sampled_from([8000, 16000, 22050, 44100]), seconds=st.floats(0.006, 3))
 def test_any_rate_and_length_validates(tmp_path, rate, seconds):
