@@ -13,6 +13,7 @@ from lhotse_enh.corpus import read_cuts
 from lhotse_enh.corpus.parallel import dask_executor
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import METHODS, make_extractor
+from lhotse_enh.extractors.presets import DEFAULT_METHOD
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
@@ -66,14 +67,16 @@ def input_options(command: Command) -> Command:
     )
 
 
-def extractor_options(command: Command) -> Command:
+def extractor_options(command: Command, default: str = DEFAULT_METHOD) -> Command:
     """Gives ``extractor``."""
 
     @wraps(command)
     def wrapper(
         method: str | None, config: Path | None, model: Path | None, target: str | None, **arguments: Any
     ) -> Any:
-        extractor = make_extractor(method, config, model=model and str(model.absolute()), target=target)
+        extractor = make_extractor(
+            method, config, default=default, model=model and str(model.absolute()), target=target
+        )
         return command(extractor=extractor, **arguments)
 
     return _with(

@@ -7,11 +7,12 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
+import numba.extending
 
 f32 = np.float32
 
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "cache": True}
+intrinsic: Any = numba.extending.intrinsic
 kernel = numba.njit(**_OPTIONS)
 inline = numba.njit(forceinline=True, **_OPTIONS)
 

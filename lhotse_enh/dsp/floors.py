@@ -9,3 +9,4 @@ DENSITY = 1e-3  # added to a location density, whose mean over all directions is
 BIN_VARIANCE = 1.0  # the same in single bins, where even a steady noise varies by π² / 6
 EMPTY_BAND = 1e-6  # of the lower bands' power: a band with less holds no audio
 GAIN = 0.02  # the least amplitude gain: recognisers do worse on holes than on a little noise
+SILENCE = 1e-6  # samples that differ by less are digital silence

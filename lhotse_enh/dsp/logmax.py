@@ -74,35 +74,45 @@ def search(
     noise: Tables,
     iterations: int,
     temperature: float,
+    stride: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Step 2, on (bands, frames) log powers and location log odds. Bands past the last row stay out of the likelihood.
 
     ``offsets`` (2, bands) lifts each source's means. A ``temperature`` divides the log likelihoods; 0 takes the best
-    Gaussian. Returns each source's (frames, gaussians) posteriors, and the (bands, frames) log odds of M.
+    Gaussian. Each ``stride`` frames are searched once, on their mean. Returns each source's (frames, gaussians)
+    posteriors, and the (bands, frames) log odds of M.
     """
     bands, frames = levels.shape
     sizes = len(speech.log_weights), len(noise.log_weights)
     speech_posteriors, noise_posteriors = np.empty((frames, sizes[0]), f32), np.empty((frames, sizes[1]), f32)
     speech_hazards, noise_hazards = np.empty((bands, sizes[0]), f32), np.empty((bands, sizes[1]), f32)
     speech_base, noise_base = np.empty(sizes[0], f32), np.empty(sizes[1], f32)
-    x, logit, mask, rest = np.empty(bands, f32), np.empty(bands, f32), np.empty(bands, f32), np.empty(bands, f32)
-    logits = np.empty((bands, frames), f32)
-    for t in range(frames):
-        for band in range(bands):
-            x[band], logit[band] = levels[band, t], odds[band, t]
+    x, location, spectral = np.empty(bands, f32), np.empty(bands, f32), np.empty(bands, f32)
+    mask, rest, logits = np.empty(bands, f32), np.empty(bands, f32), np.empty((bands, frames), f32)
+    for t in range(0, frames, stride):
+        count = min(stride, frames - t)
+        x[:], location[:], spectral[:] = 0, 0, 0
+        for shared in range(t, t + count):
+            compiled.add_scaled(x, 1 / count, levels[:, shared])
+            compiled.add_scaled(location, 1 / count, odds[:, shared])
         _tabulate(x, offsets[0], speech, speech_hazards, speech_base)
         _tabulate(x, offsets[1], noise, noise_hazards, noise_base)
         for _ in range(iterations):
             for band in range(bands):
-                mask[band] = compiled.sigmoid(logit[band])
+                mask[band] = compiled.sigmoid(location[band] + spectral[band])
                 rest[band] = f32(1) - mask[band]
             _choose(speech_hazards, speech_base, mask, speech, temperature, speech_posteriors[t])
             _choose(noise_hazards, noise_base, rest, noise, temperature, noise_posteriors[t])
             for band in range(bands):
-                logit[band] = odds[band, t] + compiled.dot(speech_hazards[band], speech_posteriors[t])
-                logit[band] -= compiled.dot(noise_hazards[band], noise_posteriors[t])
-        for band in range(bands):
-            logits[band, t] = logit[band]
+                spectral[band] = compiled.dot(speech_hazards[band], speech_posteriors[t])
+                spectral[band] -= compiled.dot(noise_hazards[band], noise_posteriors[t])
+        for shared in range(t, t + count):
+            for k in range(sizes[0]):
+                speech_posteriors[shared, k] = speech_posteriors[t, k]
+            for k in range(sizes[1]):
+                noise_posteriors[shared, k] = noise_posteriors[t, k]
+            for band in range(bands):
+                logits[band, shared] = odds[band, shared] + spectral[band]
     return speech_posteriors, noise_posteriors, logits
 
 

@@ -4,18 +4,18 @@ BLAS repacks the fixed matrix on every call, which at these sizes takes as long 
 packed once, in panels as wide as the vector registers allow, and a tile of the result stays in those registers.
 """
 
+import os
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.compiled import f32, intrinsic, kernel
 
 _ROWS = 6
-_PANEL = 64 if binding.get_host_cpu_features().get("avx512f") and numba.config.CPU_NAME is None else 16
+_PANEL = 64 if binding.get_host_cpu_features().get("avx512f") and "NUMBA_CPU_NAME" not in os.environ else 16
 
 
 def pack(matrix: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from lhotse_enh.dsp import compiled, floors
 from lhotse_enh.dsp.compiled import add_scaled, dot, f32, inline, kernel
 
 MAX_EVIDENCE = 8.0  # log odds
+TRADEOFF = 2.0  # see beam_weights
 
 
 @inline
@@ -213,6 +214,6 @@ def locate(planes: np.ndarray, prior: np.ndarray, rounds: int, trust: float) -> 
 
 
 def level_gain(statistics: np.ndarray) -> float:
-    """What lifts the target from its level in the delay-and-sum, which loses reverberation, to its level at a microphone."""
+    """The target's level at a microphone over that in the delay-and-sum, which loses reverberation."""
     speech = statistics[:, 1, 0].sum(0).real
     return float(np.clip((speech.trace() / len(speech) + floors.POWER) / (speech.mean() + floors.POWER), 1, 4) ** 0.5)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 MAX_CHANNELS = 8  # steering averages neighbouring microphones down to this many channels
 _BATCH = 64  # frames transformed at once, few enough to stay in the cache
+_MOVING_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Framing:
     def num_frames(self, num_samples: int) -> int:
         return num_samples // self.shift + 1
 
+    def sounding(self, audio: np.ndarray, count: int, origin: int = 0) -> np.ndarray:
+        """Flags the frames whose middle half is not digital silence, at whatever offset."""
+        return _sounding(audio, origin - self.length // 4, self.length // 2, self.shift, count)
+
     def spectra(self, audio: np.ndarray, first: int, count: int, origin: int = 0) -> np.ndarray:
         """(channels, count, bins) complex64, from frame ``first`` on. Frame 0 is centred on sample ``origin``."""
         frames = _frames(audio, self.window, origin + first * self.shift - self.length // 2, self.shift, count)
@@ -51,13 +57,18 @@ class Framing:
         return np.cos(phases) + 1j * np.sin(phases)
 
     def steer(self, audio: np.ndarray, delays: np.ndarray, count: int | None = None, origin: int = 0) -> np.ndarray:
-        """The planes of (channels, samples) audio, steered to a source that arrives after ``delays`` seconds."""
+        """The planes of (channels, samples) audio, steered to a source that arrives after ``delays`` seconds.
+
+        For a source that moves, ``delays`` is (frames, channels).
+        """
         count = self.num_frames(audio.shape[1]) if count is None else count
-        groups = channel_groups(len(audio))
-        turns = self.turns(delays) / np.bincount(groups)[groups, None].astype(f32)
+        groups, step = channel_groups(len(audio)), _BATCH if delays.ndim == 1 else _MOVING_BATCH
         planes = np.empty((self.num_bins, groups[-1] + 1, 2, count), f32)
-        for first in range(0, count, _BATCH):
-            _to_planes(self.spectra(audio, first, min(_BATCH, count - first), origin), turns, groups, planes, first)
+        for first in range(0, count, step):
+            if first == 0 or delays.ndim > 1:
+                here = delays if delays.ndim == 1 else delays[first : first + step].mean(0)
+                turns = self.turns(here) / np.bincount(groups)[groups, None].astype(f32)
+            _to_planes(self.spectra(audio, first, min(step, count - first), origin), turns, groups, planes, first)
         return planes
 
     def overlap_add(self, beam: np.ndarray, gains: np.ndarray, audio: np.ndarray, origin: int = 0) -> None:
@@ -79,6 +90,19 @@ class Framing:
 def channel_groups(num_microphones: int) -> np.ndarray:
     """The steered channel that each microphone goes into."""
     return np.arange(num_microphones) * min(num_microphones, MAX_CHANNELS) // num_microphones
+
+
+@kernel
+def _sounding(audio: np.ndarray, start: int, length: int, shift: int, count: int) -> np.ndarray:
+    flags = np.zeros(count, np.bool_)
+    for frame in range(count):
+        for channel in range(len(audio)):
+            samples = audio[channel, max(start + frame * shift, 0) : max(start + frame * shift + length, 0)]
+            for sample in samples:
+                if flags[frame] or abs(sample - samples[0]) > floors.SILENCE:
+                    flags[frame] = True
+                    break
+    return flags
 
 
 @kernel

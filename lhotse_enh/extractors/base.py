@@ -18,6 +18,7 @@ from lhotse import Fbank, Features
 from lhotse.features.base import FEATURE_EXTRACTORS, FeatureExtractor
 from threadpoolctl import ThreadpoolController
 
+from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.fbank import fbank_blocks
@@ -26,6 +27,7 @@ from lhotse_enh.pipeline.excerpt import Direction, Excerpt
 
 if TYPE_CHECKING:
     from lhotse_enh.methods.base import Method
+    from lhotse_enh.pipeline.targets import Planner
 
 Samples = np.ndarray | torch.Tensor
 _PLAIN_BLOCK = 30  # seconds
@@ -97,7 +99,7 @@ class ArrayExtractor(FeatureExtractor):
         return _like(samples, np.concatenate([np.empty((0, self.config.num_features), np.float32), *blocks]))
 
     def enhance(self, samples: Samples, sampling_rate: int) -> Samples:
-        """(channels, samples) to the target's (samples,) float32, at the same rate, in step with the first microphone."""
+        """(channels, samples) to (samples,) float32 at the same rate, in step with the first microphone."""
         return _like(
             samples, np.concatenate([np.empty(0, np.float32), *self.audio_blocks(whole(samples, sampling_rate))])
         )
@@ -134,7 +136,7 @@ class ArrayExtractor(FeatureExtractor):
 
     def feature_blocks(self, excerpt: Excerpt, directions: list[Direction] | None = None) -> Iterator[np.ndarray]:
         """The excerpt's features in consecutive (frames, bins) blocks. The steering is appended to ``directions``."""
-        if not self._direct or self._is_plain(excerpt):
+        if not self._direct or self.is_plain(excerpt):
             return _on_one_thread(
                 fbank_blocks(self._waveform(excerpt, self.config.sampling_rate, directions), self.config)
             )
@@ -147,11 +149,13 @@ class ArrayExtractor(FeatureExtractor):
         """Whether band gains go straight into the features."""
         return False
 
-    def _planning(self) -> dict[str, bool]:
-        """What the method wants of the ``Planner`` besides the target's direction."""
-        return {}
+    def planner(self, excerpt: Excerpt) -> "Planner":
+        from lhotse_enh.pipeline.targets import Planner
 
-    def _is_plain(self, excerpt: Excerpt) -> bool:
+        return Planner(Reader(excerpt, SAMPLING_RATE), self.config.target)
+
+    def is_plain(self, excerpt: Excerpt) -> bool:
+        """Whether the excerpt's first channel goes through as it is."""
         if (
             self.config.mono == "passthrough"
             and len(excerpt.read(excerpt.start, min(excerpt.start + 1, excerpt.stop))) == 1
@@ -160,17 +164,15 @@ class ArrayExtractor(FeatureExtractor):
         return self.method() is None
 
     def _pieces(self, excerpt: Excerpt, direct: bool, directions: list[Direction] | None) -> tuple[Any, Reader, int]:
-        from lhotse_enh.dsp.mel import SAMPLING_RATE
-        from lhotse_enh.pipeline import blocks, targets
+        from lhotse_enh.pipeline.blocks import enhance
 
-        method, reader = self.method(), Reader(excerpt, SAMPLING_RATE)
+        method, planner = self.method(), self.planner(excerpt)
         assert method is not None
-        planner = targets.Planner(reader, self.config.target, **self._planning())
-        return blocks.enhance(planner, method, direct, directions), reader, method.framing.shift
+        return enhance(planner, method, direct, directions), planner.reader, method.framing.shift
 
     def _waveform(self, excerpt: Excerpt, rate: int, directions: list[Direction] | None) -> Iterator[np.ndarray]:
         length = (excerpt.stop - excerpt.start) * rate // excerpt.sampling_rate
-        if self._is_plain(excerpt):
+        if self.is_plain(excerpt):
             reader, step = Reader(excerpt, rate), _PLAIN_BLOCK * rate
             return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
         from lhotse_enh.pipeline.blocks import waveform

@@ -13,13 +13,16 @@ from lhotse_enh.dsp import mel
 from lhotse_enh.extractors.config import FbankOptions
 
 FLOOR = np.finfo(np.float32).eps  # lhotse's floor on a band's power
-_BATCH = 256  # frames at once, few enough to stay in the cache
+_BATCH = 512  # frames at once, few enough to stay in the cache
 
 
 @functools.lru_cache(maxsize=16)
 def _layer(**options: Any) -> Wav2LogFilterBank:
     with warnings.catch_warnings(action="ignore"):  # lhotse warns of snip_edges; the padding is done here
-        return Wav2LogFilterBank(**options, snip_edges=True)
+        layer = Wav2LogFilterBank(**options, snip_edges=True)
+    if not options["use_fft_mag"]:  # lhotse squares a magnitude, and the root in that is a third of the layer's time
+        layer._to_spec = lambda spectra: torch.addcmul(spectra.real.square(), spectra.imag, spectra.imag)
+    return layer
 
 
 class FbankStream:

@@ -1,16 +1,18 @@
 """The extractors on Gaussian mixtures: DOLPHIN and the factorial model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.extractors.base import ArrayExtractor, Samples, one_thread, whole
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.loading import gmm_model
-from lhotse_enh.pipeline.audio import Reader
+from lhotse_enh.pipeline.excerpt import Excerpt
 
 if TYPE_CHECKING:
     from lhotse_enh.methods.dolphin import Dolphin
     from lhotse_enh.methods.factorial import Factorial
+    from lhotse_enh.pipeline.targets import Planner
 
 _MODEL_RANGES: dict[str, tuple[float, float]] = {
     "stft_length": (0.016, 0.256),
@@ -42,7 +44,7 @@ class DolphinFbankConfig(GmmConfig):
     variant: Literal["fb", "hs", "lmm", "vts"] = "fb"
     direct: bool = False  # take the features from the log-mel estimate, with no resynthesis
     iterations: int = 2
-    temperature: float = 8.0  # divides the Gaussians' log likelihoods; 0 takes the best Gaussian
+    temperature: float = 6.0  # divides the Gaussians' log likelihoods; 0 takes the best Gaussian
     additions: bool = True  # the beamformer, location models fitted to the recording, and tuned weights
 
 
@@ -92,12 +94,9 @@ class FactorialFbank(ArrayExtractor):
 
     def other_talker_alone(self, samples: Samples, sampling_rate: int) -> list[tuple[float, float]]:
         """The (start, end) seconds in which speech comes only from elsewhere than the target. ``auto`` has none."""
-        from lhotse_enh.dsp.mel import SAMPLING_RATE
-        from lhotse_enh.pipeline import blocks, targets
+        from lhotse_enh.pipeline import blocks
 
-        planner = targets.Planner(
-            Reader(whole(samples, sampling_rate), SAMPLING_RATE), self.config.target, mark_silence=True
-        )
+        planner = replace(self.planner(whole(samples, sampling_rate)), mark_silence=True)
         stretches: list[tuple[int, int]] = []
         with one_thread():
             for span in (span for block, _ in blocks.blocks(planner.reader) for span in planner.spans(block)):
@@ -112,5 +111,5 @@ class FactorialFbank(ArrayExtractor):
     def _direct(self) -> bool:
         return True
 
-    def _planning(self) -> dict[str, bool]:
-        return {"needs_rival": True, "mark_silence": self.config.mute_other_talker}
+    def planner(self, excerpt: Excerpt) -> "Planner":
+        return replace(super().planner(excerpt), needs_rival=True, mark_silence=self.config.mute_other_talker)

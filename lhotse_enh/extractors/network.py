@@ -1,14 +1,16 @@
 """The extractor on a network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from lhotse_enh.extractors.base import ArrayExtractor
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.loading import cached
+from lhotse_enh.pipeline.excerpt import Excerpt
 
 if TYPE_CHECKING:
     from lhotse_enh.methods.dolphin_net import DolphinNet
+    from lhotse_enh.pipeline.targets import Planner
 
 
 @dataclass(kw_only=True)
@@ -29,3 +31,6 @@ class DolphinNetFbank(ArrayExtractor):
         from lhotse_enh.models.network import Network
 
         return DolphinNet(cached(Network.load, self.config.model, "network"), self.config.gain_floor)
+
+    def planner(self, excerpt: Excerpt) -> "Planner":
+        return replace(super().planner(excerpt), fine=True)

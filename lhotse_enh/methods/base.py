@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from lhotse_enh.dsp import maps
 from lhotse_enh.dsp.stft import Framing
 
 RULED_OUT = -8.0  # the log odds of the target in frames where it is known to be silent
@@ -31,6 +32,13 @@ class Estimate:
     bin_gains: np.ndarray | None = None  # (bins, frames)
     band_gains: np.ndarray | None = None  # (bands, frames)
     level: float = 1.0  # one more gain, for everything
+
+    def gains(self, with_bands: bool = True) -> np.ndarray:
+        """(bins, frames), without ``level``."""
+        if self.band_gains is None or not with_bands:
+            return np.ones(self.beam.shape[::2], np.float32) if self.bin_gains is None else self.bin_gains
+        gains = maps.spread(self.band_gains, maps.mel_bands(len(self.beam), len(self.band_gains)))
+        return gains if self.bin_gains is None else np.multiply(gains, self.bin_gains, out=gains)
 
 
 class Method(Protocol):

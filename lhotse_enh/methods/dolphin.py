@@ -1,11 +1,10 @@
 """DOLPHIN: location and spectral models decide together which source dominates each bin.
 
-Nakatani et al., "Reduction of highly nonstationary ambient noise by integrating spectral and locational
-characteristics of speech and noise for robust ASR", Interspeech 2011. Equation numbers are the paper's.
+Steps and equation numbers are the paper's; see docs/methods.md.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import RULED_OUT, Estimate, Steered
 from lhotse_enh.models.model import Model, Spectral
+from lhotse_enh.models.watson import Location
 
 _DETAIL = 128  # mel bands on which a soft posterior's full-resolution moments are kept; the low ones are single bins
 _QUIETEST = 0.2  # the share of frames from which VTS takes its noise
@@ -24,26 +24,37 @@ _QUIETEST = 0.2  # the share of frames from which VTS takes its noise
 class Tuning:
     """How far each piece of evidence is believed. The defaults are the paper's: all of it, once."""
 
-    location: float = 1.0  # weight of the location model's log odds
-    bias: float = 0.0  # added to them
-    band_location: float = 1.0  # a further weight, once they are pooled into bands
+    bias: float = 0.0  # added to the location's log odds
+    band_location: float = 1.0  # their weight once pooled into bands, where many bins have voted
     softening: float = 1.0  # multiplies the temperature
     speech_lift: float = 0.0  # added to the speech's estimated log level
     noise_colour: float = 0.0  # how far the noise GMM moves to the recording's mean noise spectrum
     bin_spectral: float = 1.0  # weight of the full-resolution Gaussians in a bin's log odds
+    stride: int = 1  # frames that share one search, which their overlap allows
     band_vote: float = 0.0  # weight of its band's log odds
-    rounds: int = 0  # of fitting location models to the recording
-    prior: float = 1.0  # weight of the log odds that start that fit and steer the beamformer
-    trust: float = 1.0  # weight of the fitted models' evidence
-    tradeoff: float = 2.0  # see spatial.beam_weights
+    prior: float = 1.0  # weight of the log odds that start the fit to the recording
+    trust: float = 1.0  # weight of that fit's evidence
     mmse: float = 1.0  # exponent of the MMSE gain
     mask: float = 0.0  # exponent of the final mask, as a second gain
-    band_mask: float = 0.0
-    band_mmse: float = 1.0
 
 
-PAPER = Tuning()
-KNOWN_ROOM = ANY_ROOM = Tuning(1.0, -0.5, 2.0, 1.75, 2.0, 0.75, 0.5, 0.1, 1, 1.3, 1.3, 2.0, 0.5, 0.1, 0.2, 0.3)
+_PAPER = Tuning()
+_MEASURED = Tuning(bias=-0.5, band_location=3.5, noise_colour=0.75, stride=2, prior=1.3, trust=0.9)
+_GENERIC = Tuning(bias=-0.5, band_location=2.5, softening=5.0, noise_colour=1.25, stride=2, trust=1.5)
+_TUNINGS = {  # by whether the location model is measured, and whether the gains are direct
+    (True, False): replace(_MEASURED, speech_lift=3.0, bin_spectral=0.5, band_vote=0.1, mmse=0.7, mask=0.1),
+    (True, True): replace(_MEASURED, speech_lift=1.0, band_vote=0.3, mmse=0.3, mask=0.25),
+    (False, False): replace(_GENERIC, speech_lift=2.0, bin_spectral=1.5, band_vote=0.2, prior=1.3, mmse=0.4, mask=0.2),
+    (False, True): replace(_GENERIC, speech_lift=1.0, band_vote=0.8, prior=0.7, mmse=0.3, mask=0.25),
+}
+
+
+class Calibration(NamedTuple):
+    """What DOLPHIN learns from a stretch of audio as a whole. Given this, it treats each frame on its own."""
+
+    location: Location
+    offsets: np.ndarray  # (2, bands in use): how much louder than their models speech and noise are, in log power
+    statistics: np.ndarray | None  # from spatial.fit
 
 
 class _Source(NamedTuple):
@@ -66,72 +77,66 @@ def _prepare(source: Spectral, in_bins: bool, exact: bool) -> _Source:
     return _Source(logmax.tables(searched.weights, searched.means, searched.variances), bands, detail, grid)
 
 
-class Masks(NamedTuple):
-    logits: np.ndarray  # (bins, frames) log odds of M
-    gains: np.ndarray  # the MMSE estimate as amplitude gains, by bin or, if direct, by band
-
-
 @dataclass(frozen=True)
 class Dolphin:
     model: Model
-    variant: Literal["fb", "hs", "lmm", "vts"] = "fb"
-    iterations: int = 3
-    temperature: float = 8.0
-    additions: bool = True
-    direct: bool = False
+    variant: Literal["fb", "hs", "lmm", "vts"]
+    iterations: int
+    temperature: float
+    additions: bool
+    direct: bool
 
     @property
     def framing(self) -> Framing:
         return self.model.framing
 
     def __call__(self, steered: Steered) -> Estimate:
-        planes = steered.planes
+        if self.variant == "vts":
+            beam = maps.delay_and_sum(steered.planes)
+            return Estimate(beam, band_gains=self._vts(maps.power(beam)))
+        return self.run(steered)[0]
+
+    def run(self, steered: Steered, known: Calibration | None = None) -> tuple[Estimate, Calibration]:
+        """Enhance with a calibration from earlier audio, or with one from these frames."""
+        planes, bands = steered.planes, self.model.bands
+        location = known.location if known else self.model.locations[self.model.likeliest_location(planes)]
+        tuning = _TUNINGS[location.measured, self.direct and self.variant == "fb"] if self.additions else _PAPER
+        odds = location.odds(planes, 1.0, tuning.bias)  # step 1
+        odds[:, steered.silent] = RULED_OUT
         beam = maps.delay_and_sum(planes)
         powers = maps.power(beam)
-        if self.variant == "vts":
-            return Estimate(beam, band_gains=self._vts(powers))
-        location = self.model.likeliest_location(planes)
-        tuning = self.tuning(location)
-        odds = self.location_odds(planes, location, tuning)
-        odds[:, steered.silent] = RULED_OUT
+        split = maps.pool_split(powers, odds, bands)
+        offsets = known.offsets if known else self._offsets(split, tuning)
         if self.variant == "lmm":
-            return self._estimate(beam, powers, maps.mask_gains(odds, 1.0, 0.0), 1.0)
-        split = maps.pool_split(powers, odds, self.model.bands)
-        masks = self.masks(powers, odds, split, self.offsets(self.level_sums(split), tuning), tuning, steered.speaker)
+            logits, gains = odds, maps.mask_gains(odds, 1.0, 0.0)
+        else:
+            logits, gains = self._integrate(powers, odds, split, offsets, tuning, steered.speaker)
         if not self.additions:
-            return self._estimate(beam, powers, masks.gains, 1.0)
-        evidence, statistics = spatial.locate(planes, masks.logits * f32(tuning.prior), tuning.rounds, tuning.trust)
-        beam = spatial.beamform(planes, statistics, tuning.tradeoff)
-        return self._estimate(
-            beam, powers, self.final_gains(beam, masks, evidence, tuning), spatial.level_gain(statistics)
+            return self._estimate(beam, powers, gains, 1.0), Calibration(location, offsets, None)
+        if known and known.statistics is not None:
+            evidence, statistics = spatial.score(planes, known.statistics, tuning.trust), known.statistics
+        else:
+            evidence, statistics = spatial.locate(planes, logits * f32(tuning.prior), 1, tuning.trust)
+        beam, logits = spatial.beamform(planes, statistics, spatial.TRADEOFF), np.add(logits, evidence, out=evidence)
+        if len(gains) < len(beam):
+            kept, rest = maps.pool_split(maps.power(beam), logits, bands)
+            logits = np.log(kept / rest)
+        gains = maps.blend_gains(gains, tuning.mmse, logits, tuning.mask)
+        return self._estimate(beam, powers, gains, spatial.level_gain(statistics)), Calibration(
+            location, offsets, statistics
         )
 
-    def tuning(self, location: int) -> Tuning:
-        if not self.additions:
-            return PAPER
-        return KNOWN_ROOM if self.model.locations[location].measured else ANY_ROOM
-
-    def location_odds(self, planes: np.ndarray, location: int, tuning: Tuning) -> np.ndarray:
-        """Step 1, as log odds."""
-        return self.model.locations[location].odds(planes, tuning.location, tuning.bias)
-
-    def level_sums(self, split: np.ndarray) -> np.ndarray:
-        """(5, bands) sums over frames, from ``maps.pool_split``, that tell both sources' levels."""
+    def _offsets(self, split: np.ndarray, tuning: Tuning) -> np.ndarray:
+        """The GMMs hold levels, so each is moved to that of the power which the location gives its source."""
         total = split[0] + split[1]
-        weights = (split[1] / total) ** 2
-        return np.stack([np.ones_like(total), split[0], split[1], weights, weights * np.log(total)]).sum(2)
-
-    def offsets(self, sums: np.ndarray, tuning: Tuning) -> np.ndarray:
-        """(2, bands in use): how much louder than their models the speech and the noise are here, in log power."""
-        usable = maps.bands_in_use((sums[1] + sums[2])[:, None])
-        widths = self.model.bands.widths
-        offsets = np.repeat(np.log(sums[1:3] / sums[0] @ widths)[:, None], usable, 1)
-        measured = (sums[4] / (sums[3] + floors.WEIGHT) - self.model.noise.bands.centre)[:usable]
+        usable, weights = maps.bands_in_use(total), (split[1] / total) ** 2
+        offsets = np.repeat(np.log(split.mean(2) @ self.model.bands.widths)[:, None], usable, 1)
+        noise = (weights * np.log(total)).sum(1) / weights.sum(1).clip(1e-30) - self.model.noise.bands.centre
         offsets[0] += tuning.speech_lift
-        offsets[1] += tuning.noise_colour * (measured - offsets[1])
-        return offsets.astype(f32)
+        offsets[1] += tuning.noise_colour * (noise[:usable] - offsets[1])
+        return offsets
 
-    def masks(
+    def _integrate(
         self,
         powers: np.ndarray,
         odds: np.ndarray,
@@ -139,43 +144,33 @@ class Dolphin:
         offsets: np.ndarray,
         tuning: Tuning,
         speaker: str | None,
-    ) -> Masks:
-        """Steps 2 and 3, which treat each frame on its own."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Steps 2 and 3: the log odds of M by bin, and the MMSE estimate as gains by bin or, if direct, by band."""
         model, in_bins, usable = self.model, self.variant == "hs", offsets.shape[1]
-        exact = in_bins or not self.temperature
-        speech, noise = (
-            _prepare(source, in_bins, exact)
-            for source in (model.speakers.get(speaker or "", model.speech), model.noise)
-        )
-        offsets = np.pad(offsets, ((0, 0), (0, model.num_bands - usable)), mode="edge")
+        sources = model.speakers.get(speaker or "", model.speech), model.noise
+        speech, noise = (_prepare(source, in_bins, in_bins or not self.temperature) for source in sources)
+        offsets = offsets.take(np.arange(model.num_bands), 1, mode="clip")
         bin_offsets = maps.spread(np.ascontiguousarray(offsets.T), model.bands)
         band_powers, band_odds = (
             split[0] + split[1],
             f32(tuning.band_location) * np.log(split[0] / split[1]),
         )  # Eq. 7, 8
-        temperature = self.temperature * tuning.softening
         if in_bins:
             rows = np.count_nonzero(model.bands.lower < usable)
             seen = np.log(powers[:rows] + f32(floors.POWER)), odds[:rows], np.ascontiguousarray(bin_offsets.T)
+            temperature = self.temperature * len(powers) / model.num_bands
         else:
-            seen = np.log(band_powers[:usable]), band_odds[:usable], offsets
-        *posteriors, found = logmax.search(*seen, speech.search, noise.search, self.iterations, temperature)
+            seen, temperature = (np.log(band_powers[:usable]), band_odds[:usable], offsets), self.temperature
+        *posteriors, found = logmax.search(
+            *seen, speech.search, noise.search, self.iterations, temperature * tuning.softening, tuning.stride
+        )
+        if tuning.band_vote and not in_bins:
+            maps.add_spread(odds, np.vstack([found, band_odds[usable:]]) * f32(tuning.band_vote), model.bands)
         if self.direct and not in_bins:
             moments = _moments(posteriors, (speech.bands, noise.bands), offsets)
-            votes, gains = logmax.estimate(band_powers, band_odds, moments, maps.single_bins(model.num_bands), 1.0)
-            return Masks(maps.add_spread(odds, votes * f32(tuning.band_vote), model.bands), gains)
-        if tuning.band_vote and not in_bins:
-            odds = maps.add_spread(odds, np.vstack([found, band_odds[usable:]]) * f32(tuning.band_vote), model.bands)
+            return odds, logmax.estimate(band_powers, band_odds, moments, maps.single_bins(model.num_bands), 1.0)[1]
         moments = _moments(posteriors, (speech.detail, noise.detail), maps.pool(bin_offsets, speech.grid).T)
-        return Masks(*logmax.estimate(powers, odds, moments, speech.grid, tuning.bin_spectral))
-
-    def final_gains(self, beam: np.ndarray, masks: Masks, evidence: np.ndarray, tuning: Tuning) -> np.ndarray:
-        """The MMSE gains together with the mask that the recording's own location models have sharpened."""
-        logits = np.add(masks.logits, evidence, out=evidence)
-        if len(masks.gains) == len(beam):
-            return maps.blend_gains(masks.gains, tuning.mmse, logits, tuning.mask)
-        kept, rest = maps.pool_split(maps.power(beam), logits, self.model.bands)
-        return maps.blend_gains(masks.gains, tuning.band_mmse, np.log(kept / rest), tuning.band_mask)
+        return logmax.estimate(powers, odds, moments, speech.grid, tuning.bin_spectral)
 
     def _estimate(self, beam: np.ndarray, powers: np.ndarray, gains: np.ndarray, level: float) -> Estimate:
         if len(gains) < len(beam):

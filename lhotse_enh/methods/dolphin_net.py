@@ -23,7 +23,6 @@ _FLOOR = f32(floors.POWER)
 class DolphinNet:
     network: Network
     gain_floor: float
-    exponent: float = 1.0
 
     @property
     def framing(self) -> Framing:
@@ -42,9 +41,7 @@ class DolphinNet:
         peaks = 0.25 * second[2]
         terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
         _final_logits(terms, beam, bands, evidence)
-        return Estimate(
-            beam, maps.mask_gains(evidence, self.exponent, self.gain_floor), level=spatial.level_gain(statistics)
-        )
+        return Estimate(beam, maps.mask_gains(evidence, 1.0, self.gain_floor), level=spatial.level_gain(statistics))
 
 
 @inline

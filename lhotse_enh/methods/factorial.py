@@ -21,7 +21,6 @@ _FILTER_FLOOR = 0.1
 _CONTRAST = 9.0  # log odds of a bin that comes from the target and that a beam at the other talker would cancel
 _CAUTION = 0.2  # taken off every band's log odds
 _TRUST = 1.3  # see spatial.fit
-_TRADEOFF = 2.0  # see spatial.beam_weights
 
 
 @dataclass(frozen=True)
@@ -77,17 +76,20 @@ class Factorial:
             votes[:, steered.silent] = RULED_OUT
             prior = maps.spread(votes, bands)
             evidence, statistics = spatial.locate(planes, prior, 1, _TRUST)
-        beam = spatial.beamform(planes, statistics, _TRADEOFF)
+        beam = spatial.beamform(planes, statistics, spatial.TRADEOFF)
         evidence *= 1.8
         logits = np.add(prior, evidence, out=prior)
         kept, rest = maps.pool_split(maps.power(beam), logits, bands)
-        return beam, maps.mask_gains(logits, 0.5, floors.GAIN), kept / (kept + rest), spatial.level_gain(statistics)
+        density = kept / (kept + rest)
+        surest = (kept + rest) * density**8 + f32(floors.POWER)  # these bands must come out at their own level
+        level = spatial.level_gain(statistics) / max(np.average(density, weights=surest), 0.4) ** 0.5
+        return beam, maps.mask_gains(logits, 0.5, floors.GAIN), density, float(level)
 
     def _shifts(self, levels: np.ndarray, density: np.ndarray, clear: np.ndarray, silent: np.ndarray) -> np.ndarray:
         """g for (bands, frames) log powers, with the channel bias and the residual noise taken from them."""
         gmm = self.model.speech.bands
         means, variances = gmm.means[:, : len(levels)], gmm.variances[:, : len(levels)]
-        dominance = density.mean(0) - silent
+        dominance = density.mean(0) + 0.05 * levels.mean(0) - silent  # the level decides where the location cannot
         loud = means.mean(1) >= np.median(means.mean(1))  # the target dominates where it is loud
         bias = levels[:, _least(-dominance, 0.5)].mean(1) - np.average(means[loud], 0, gmm.weights[loud] + 1e-30)
         noise = levels[:, _least(dominance, _NOISE_SHARE)]
@@ -118,7 +120,7 @@ def zelinski(planes: np.ndarray) -> np.ndarray:
 
 
 def aliasing(rival: np.ndarray | None, framing: Framing, num_bands: int) -> np.ndarray:
-    """e: how far each band confuses the other talker with the target, over all pairs. With no other talker it is 0."""
+    """e: how far each band confuses the other talker with the target, over all pairs; 0 if there is none."""
     if rival is None:
         return np.zeros(num_bands, f32)
     count = len(rival)
@@ -128,7 +130,7 @@ def aliasing(rival: np.ndarray | None, framing: Framing, num_bands: int) -> np.n
 
 @kernel
 def _add_contrast(planes: np.ndarray, turns: np.ndarray, weight: float, odds: np.ndarray) -> None:
-    """Add the share of each bin's power that a beam at the target passes, less that of the beam that ``turns`` steer."""
+    """Add the share of each bin's power in a beam at the target, less that in the beam that ``turns`` steer."""
     count, frames = planes.shape[1], planes.shape[3]
     ours, theirs, total = np.empty((2, frames), f32), np.empty((2, frames), f32), np.empty(frames, f32)
     for index in range(len(planes)):

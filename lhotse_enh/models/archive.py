@@ -57,9 +57,7 @@ def read(path: str | Path | None, kind: str | None) -> Iterator[tuple[dict[str, 
                 yield header, {}
                 return
             if header["kind"] != kind:
-                raise InputError(
-                    f"{path}: this model is for {_KINDS[header['kind']]}, not {_KINDS[kind]}. Change the method or model."
-                )
+                raise InputError(f"{path}: this model is for {_KINDS[header['kind']]}, not {_KINDS[kind]}. Change one.")
             names = [name for name in archive.namelist() if name != "header.npy"]
             arrays = {name.removesuffix(".npy"): _array(archive, name).astype(np.float32, order="C") for name in names}
         if not all(np.isfinite(array).all() for array in arrays.values()):

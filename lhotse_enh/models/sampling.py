@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 
@@ -33,12 +34,12 @@ class Spool:
 
     def __init__(self, width: int, shared: "Spool | None" = None) -> None:
         self.width, self.count = width, 0
-        self._file = shared._file if shared else tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the spool)
+        self._file: IO[bytes] = shared._file if shared else tempfile.TemporaryFile()  # noqa: SIM115
         self._extents: list[tuple[int, int]] = []
 
     def add(self, rows: np.ndarray) -> None:
         self._extents.append((self._file.seek(0, 2), len(rows)))
-        self._file.write(np.ascontiguousarray(rows, np.float16))
+        self._file.write(rows.astype(np.float16).tobytes())
         self.count += len(rows)
 
     def stretches(self) -> Iterator[np.ndarray]:

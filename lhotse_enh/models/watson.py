@@ -23,14 +23,14 @@ class Watson(NamedTuple):
 
 
 class Location(NamedTuple):
-    """One array in one kind of room. It is ``measured`` if it comes from that very array and room."""
+    """One array in one kind of room. It is ``measured`` if it was fitted to the very array and room."""
 
     speech: Watson
     noise: Watson
     measured: bool
 
     def odds(self, planes: np.ndarray, weight: float = 1.0, bias: float = 0.0) -> np.ndarray:
-        """``weight`` times the (bins, frames) log odds of Q, that speech dominates given the location, plus ``bias``."""
+        """``weight`` times the (bins, frames) log odds Q that speech dominates, plus ``bias``."""
         return _odds(planes, self.speech, self.noise, weight, bias)
 
     def log_likelihood(self, planes: np.ndarray) -> float:
@@ -103,7 +103,7 @@ def _log_likelihood(planes: np.ndarray, speech: Watson, noise: Watson) -> float:
         row = f32(0)
         for t in range(frames):
             row += compiled.log(f32(0.5) * (densities[0, t] + densities[1, t]))
-        total += row
+        total += float(row)
     return total / (len(probes) * frames)
 
 

@@ -24,6 +24,15 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
+def check_array(num_channels: int) -> None:
+    if num_channels < 2:
+        raise InputError(
+            "The audio is mono, and enhancement needs two or more microphones. If channels were lost on the way, "
+            "keep them (in lhotse, trim_to_supervisions needs keep_all_channels=True, and one mono cut makes a "
+            "collated batch mono). For plain fbank of close-talk audio, set mono: passthrough."
+        )
+
+
 def check_rate(rate: float) -> None:
     if not MIN_RATE <= rate <= MAX_RATE or rate != int(rate):
         raise InputError(f"The sampling rate is {rate}. Give a whole number of hertz from {MIN_RATE} to {MAX_RATE}.")
@@ -81,8 +90,36 @@ def resample_blocks(blocks: Iterable[np.ndarray], rate: int, wanted: int, length
     def resampled() -> Iterator[np.ndarray]:
         stream = soxr.ResampleStream(rate, wanted, 1)
         yield from map(stream.resample_chunk, blocks)
-        yield stream.resample_chunk(np.zeros(rate // 100, np.float32), last=True)
+        yield stream.resample_chunk(np.zeros(rate // 100, np.float32), last=True)  # makes up for any rounding
 
     for block in blocks if rate == wanted else resampled():
         yield block[: max(length, 0)]
         length -= len(block)
+
+
+class LiveResampler:
+    """Resamples (channels, samples) chunks within 2 ms. soxr's streams hold back too much for live use."""
+
+    def __init__(self, rate: int, wanted: int, channels: int) -> None:
+        self.rate, self.wanted = rate, wanted
+        self._up, self._down = wanted // math.gcd(rate, wanted), rate // math.gcd(rate, wanted)
+        self._reach = 10 * max(self._up, self._down) // self._up + 1  # of resample_poly's filter, in input samples
+        self._held, self._periods, self._done = np.empty((channels, 0), np.float32), 0, 0
+
+    def __call__(self, samples: np.ndarray, length: int | None = None) -> np.ndarray:
+        """``length`` ends the stream at so many samples in all."""
+        first = self._done
+        if self.rate == self.wanted:
+            self._done += samples.shape[1]
+            return samples[:, : None if length is None else max(length - first, 0)]
+        from scipy.signal import resample_poly
+
+        self._held = np.pad(
+            np.hstack([self._held, samples]), ((0, 0), (0, 0 if length is None else self._down + self._reach))
+        )
+        settled = (self._periods * self._down + self._held.shape[1] - self._reach) * self._up // self._down
+        self._done, origin = max(settled if length is None else length, first), self._periods * self._up
+        resampled = resample_poly(self._held, self._up, self._down, axis=1)[:, first - origin : self._done - origin]
+        spent = max((self._done * self._down // self._up - self._reach) // self._down - self._periods, 0)
+        self._held, self._periods = self._held[:, spent * self._down :], self._periods + spent
+        return resampled

@@ -25,6 +25,10 @@ class Repair:
         return _mend(audio, self.channels, self.gains)
 
 
+def untouched(num_channels: int) -> Repair:
+    return Repair(np.arange(num_channels), np.ones(num_channels))
+
+
 def inspect(audio: np.ndarray) -> Repair:
     count = len(audio)
     framing = Framing(_FRAME, _FRAME)
@@ -36,8 +40,7 @@ def inspect(audio: np.ndarray) -> Repair:
     if frames < 12:  # too short for statistics: only a flat line is surely dead
         alive = np.ptp(audio, axis=1) > 0
         return _repair(alive, np.ones(count))
-    probes = probes.reshape(count, -1)
-    spectra = framing.spectra(probes / np.abs(probes).max(), 0, frames, _FRAME // 2)
+    spectra = framing.spectra(probes.reshape(count, -1) / np.abs(probes).max(), 0, frames, _FRAME // 2)
     powers, cross = _compare(spectra)
     levels = np.exp(np.log(powers[:, _LOW] + 1e-30).mean(1))
     coherence = (np.abs(cross[..., _LOW]) ** 2).mean(-1) * (1 - np.eye(count))

@@ -13,12 +13,16 @@ from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.models.network import Network
+from lhotse_enh.pipeline.spans import ONE_TALKER, SAME_PLACE, same_place
 
 MAX_DELAY = 0.003  # seconds: microphones about a metre apart
 WINDOW = 3200  # samples in one step of a track
 _LAGS = np.arange(-round(4 * MAX_DELAY * SAMPLING_RATE), round(4 * MAX_DELAY * SAMPLING_RATE) + 1) / (4 * SAMPLING_RATE)
 _LOWEST, _HIGHEST = 300, 7500  # hertz
-_MAX_TALKERS = 6
+_MAX_TALKERS = 8
+_SWAY = 6  # lags either way in which a talker's peak is sought
+_STEADY = 4.0  # how much more a peak must drift than jitter, in variance, to count as movement
+_FRONT_BONUS = 1.5  # of two who talk at once, the one that the array faces is more likely to be meant
 _LOUDNESS = 0.5  # the exponent of band power
 _SAME = 0.7  # two directions whose peaks overlap by more are one talker
 _NEW_TALKER = 0.5  # what one more direction must explain, in windows of the loudest talker's typical speech
@@ -26,11 +30,35 @@ _NEW_TALKER = 0.5  # what one more direction must explain, in windows of the lou
 
 @dataclass(frozen=True)
 class Talkers:
-    """The directions that speech came from, strongest first."""
+    """The directions that speech came from, the main talker's first."""
 
     delays: np.ndarray  # (talkers, microphones) seconds, 0 at the first microphone
     presence: np.ndarray  # (talkers, windows): about 1 in clear speech from there, and 0 with none
     shares: np.ndarray  # (talkers,) of the speech, by loudness
+    csp: np.ndarray  # (microphones - 1, windows, lags)
+
+    def track(self, places: np.ndarray) -> np.ndarray | None:
+        """(windows, microphones): the delays of one talker near (places, microphones) delays, or None if they sit still.
+
+        Each window's own CSP peak wanders in noise too, but from one window to the next. Movement is slower.
+        """
+        pairs, windows = np.arange(len(self.csp))[:, None], np.arange(self.csp.shape[1])
+        lags = np.searchsorted(_LAGS, (places - places[:, :1])[:, 1:] - 1e-9).clip(_SWAY, len(_LAGS) - _SWAY - 1)
+        near = self.csp[pairs, :, lags[..., None] + np.arange(-_SWAY, _SWAY + 1)]  # (places, pairs, lags, windows)
+        heights = near.max(2).mean(1)
+        nearest, weights = heights.argmax(0), heights.max(0).clip(0).astype(float) ** 3 + 1e-30
+        peaks = _LAGS[lags[nearest] + near.argmax(2)[nearest, :, windows] - _SWAY]
+        smoothing = weights * 0.4 ** np.abs(windows[:, None] - windows)
+        slow = smoothing / smoothing.sum(1, keepdims=True) @ peaks
+        drift, jitter = (
+            np.average(gap**2, 0, weights).max() for gap in (slow - np.average(slow, 0, weights), peaks - slow)
+        )
+        moves = len(places) > 1 or drift > max(_STEADY * jitter, (SAME_PLACE / 4) ** 2)
+        return np.pad(slow, ((0, 0), (1, 0))) if moves else None
+
+    def rival_of(self, delays: np.ndarray) -> np.ndarray | None:
+        others = (other for other, share in zip(self.delays, self.shares, strict=True) if share > 0.1)
+        return next((other for other in others if not same_place(other, delays, ONE_TALKER)), None)
 
 
 @functools.cache
@@ -53,9 +81,13 @@ def correlations(audio: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     per_window = WINDOW // framing.shift
     spectra = framing.spectra(audio, 0, max(1, audio.shape[1] // framing.shift), framing.shift // 2)
     bands = mel.pooling(framing.num_bins, network.settings.num_bands) @ _mean_power(spectra).T
-    (logits,), _ = network.stages["stage"](0.3 * np.log(bands[None] + floors.POWER) + 1)
-    speech = maps.mask_gains(logits, 1.0, 0.0)
-    weights = (speech**2 * (bands > 10 * floors.POWER) / per_window).T @ spreading
+    sounding, speech = framing.sounding(audio, bands.shape[1], framing.shift // 2), np.zeros_like(bands)
+    if sounding.any():  # the network expects unit level, which digital silence must not water down
+        levels = 0.3 * np.log(bands.compress(sounding, 1) * f32(sounding.mean()) + floors.POWER) + 1
+        speech[:, sounding] = maps.mask_gains(network.stages["stage"](levels[None])[0][0], 1.0, 0.0)
+    padded = np.hstack([bands[:, :1], bands[:, :1], bands]) + floors.POWER
+    onsets = 2 * padded[:, 2:] / (padded[:, 2:] + 0.5 * (padded[:, 1:-1] + padded[:, :-2]))  # before the echoes
+    weights = (speech**3 * onsets**2 * (bands > 10 * floors.POWER) / per_window).T @ spreading
     cross = _phase_agreement(spectra, weights, per_window)
     lone = np.r_[weights.sum(0) + floors.WEIGHT, np.zeros(framing.num_bins, f32)]
     csp = matmul.product(np.vstack([cross.reshape(-1, len(lone)), lone]), lag_table, len(_LAGS))
@@ -75,11 +107,12 @@ def find_talkers(audio: np.ndarray) -> Talkers:
     def scores(lags: np.ndarray) -> np.ndarray:
         return csp[pairs, :, lags].mean(-2)
 
-    offers, explained, chosen = scores(candidates), np.zeros(csp.shape[1], f32), []
+    offers, explained = scores(candidates), np.zeros(csp.shape[1], f32)
+    chosen: list[np.ndarray] = []
     peaks = offers.max(0).clip(0)
     strength = float(peaks @ peaks / (peaks.sum() + floors.WEIGHT))
     if strength < floors.WEIGHT:
-        return Talkers(np.zeros((1, len(audio))), np.zeros((1, csp.shape[1])), np.zeros(1))
+        return Talkers(np.zeros((1, len(audio))), np.zeros((1, csp.shape[1])), np.zeros(1), csp)
     while len(chosen) < _MAX_TALKERS:
         gains = (offers - explained).clip(0).sum(1)
         if chosen and gains.max() < _NEW_TALKER * strength:
@@ -96,15 +129,19 @@ def find_talkers(audio: np.ndarray) -> Talkers:
     lags, overlap = lags[distinct], overlap[distinct][:, distinct]
     presence = (1.1 * np.linalg.solve(overlap + 0.1 * np.eye(len(lags)), scores(lags)) / strength).clip(0)
     shares = (presence**2 / ((presence**2).sum(0) + 0.02)) @ loudness
-    order = np.argsort(-shares, kind="stable")
+    in_front = np.abs(_LAGS[lags]).max(1) <= SAME_PLACE
+    order = np.argsort(-shares * np.where(in_front, _FRONT_BONUS, 1), kind="stable")
     return Talkers(
-        np.pad(_LAGS[lags[order]], ((0, 0), (1, 0))), presence[order], shares[order] / (shares.sum() + floors.WEIGHT)
+        np.pad(_LAGS[lags[order]], ((0, 0), (1, 0))),
+        presence[order],
+        shares[order] / (shares.sum() + floors.WEIGHT),
+        csp,
     )
 
 
 @kernel
 def _mean_power(spectra: np.ndarray) -> np.ndarray:
-    out, parts = np.zeros(spectra.shape[1:], f32), spectra.view(f32)
+    out, parts = np.zeros((spectra.shape[1], spectra.shape[2]), f32), spectra.view(f32)
     for channel in range(len(spectra)):
         for t in range(out.shape[0]):
             for k in range(out.shape[1]):
@@ -128,21 +165,3 @@ def _phase_agreement(spectra: np.ndarray, weights: np.ndarray, per_window: int) 
                 sums[0, k] += real * scale
                 sums[1, k] += imag * scale
     return out
-
-
-@kernel
-def best_path(scores: np.ndarray, switch: float, ends: np.ndarray) -> np.ndarray:
-    """Viterbi through (talkers, windows) scores, at a cost for each switch and ``ends`` for starting or ending there."""
-    talkers, windows = scores.shape
-    totals, back = -ends.copy(), np.empty((windows, talkers), np.int64)
-    for window in range(windows):
-        leader = totals.argmax()
-        best = totals[leader] - switch
-        for talker in range(talkers):
-            back[window, talker] = talker if totals[talker] >= best else leader
-            totals[talker] = max(totals[talker], best) + scores[talker, window]
-    path = np.empty(windows, np.int64)
-    path[-1] = (totals - ends).argmax()
-    for window in range(windows - 1, 0, -1):
-        path[window - 1] = back[window, path[window]]
-    return path

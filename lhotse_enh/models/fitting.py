@@ -1,40 +1,22 @@
-"""Fitting a ``Model`` to steered speech and noise, out of core."""
+"""Fitting a ``Model``'s parts to steered speech and noise, out of core."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from lhotse_enh.dsp import floors, maps
 from lhotse_enh.dsp.compiled import f32
-from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.errors import InputError
 from lhotse_enh.models import gmm, watson
 from lhotse_enh.models.model import Spectral
 from lhotse_enh.models.sampling import Sample, Spool
 
-_LOCATION_FRAMES = 6000  # a location model has a few parameters a bin
+_LOCATION_FRAMES = 4000  # a location model has a few parameters a bin
 _HELD_OUT_EVERY = 20  # one stretch of frames in so many
 _STRETCH = 16
 _SPEECH_PERCENTILE = 40  # speech counts as present in a bin above this percentile of its power
-_SPEAKER_RELEVANCE = 8.0  # frames' worth of the shared model in each Gaussian of a speaker's
-
-
-@dataclass(frozen=True)
-class TrainingSettings:
-    """The front end, in samples at 16 kHz, and the sizes. The defaults are the DOLPHIN paper's."""
-
-    frame_length: int = 1600
-    frame_shift: int = 400
-    num_bands: int = 40
-    num_gaussians: int = 256
-    num_location_components: int = 4
-    iterations: int = 20
-    seed: int = 0
-
-    @property
-    def framing(self) -> Framing:
-        return Framing(self.frame_length, self.frame_shift)
+_RELEVANCE = 8.0  # frames' worth of the shared model in each Gaussian of a specialised one
+_MAX_RECOLOURING = 3.0  # log power
 
 
 class Spectra:
@@ -42,7 +24,7 @@ class Spectra:
 
     def __init__(self, num_bins: int, num_bands: int, shared: "Spectra | None" = None) -> None:
         self._grid = maps.mel_bands(num_bins, num_bands)
-        self.bands = Spool(num_bands, shared and shared.bands)
+        self.bands: Spool = Spool(num_bands, shared.bands if shared else None)
         self.bins, self.held_out = Spool(num_bins, self.bands), Spool(num_bands, self.bands)
         self._seen = 0
 
@@ -81,8 +63,8 @@ class Places:
     def __init__(self, seed: int) -> None:
         self.sample = Sample(_LOCATION_FRAMES, np.random.default_rng(seed))
 
-    def add(self, points: np.ndarray, weights: np.ndarray) -> None:
-        self.sample.add(np.concatenate([points, weights[:, None]], axis=1, dtype=f32).transpose(2, 0, 1))
+    def add(self, planes: np.ndarray, weights: np.ndarray) -> None:
+        self.sample.add(np.concatenate([watson.points(planes), weights[:, None]], axis=1, dtype=f32).transpose(2, 0, 1))
 
     def fit(self, start: watson.Watson, iterations: int) -> watson.Watson:
         rows = self.sample.rows.transpose(1, 2, 0)
@@ -96,16 +78,13 @@ def presence(powers: np.ndarray, is_speech: bool) -> np.ndarray:
     )
 
 
-def fit_spectral(spectra: Spectra, settings: TrainingSettings, name: str, step: Callable[[str], None]) -> Spectral:
-    """``step`` gets a line of progress after each iteration."""
-
-    def report(model: gmm.Gmm) -> None:
-        step(f"{name}: held-out log likelihood {spectra.held_out_likelihood(model):.2f} a frame")
-
-    try:
-        bands = gmm.fit_gmm(spectra.bands.stretches, settings.num_gaussians, settings.iterations, settings.seed, report)
-    except InputError as error:
-        raise InputError(f"Too little {name}: {error}") from error
+def fit_spectral(
+    spectra: Spectra, num_gaussians: int, iterations: int, seed: int, step: Callable[[float], None]
+) -> Spectral:
+    """``step`` gets the held-out log likelihood after each iteration."""
+    bands = gmm.fit_gmm(
+        spectra.bands.stretches, num_gaussians, iterations, seed, lambda model: step(spectra.held_out_likelihood(model))
+    )
     bins = gmm.from_moments(spectra.moments(bands)[1], 0, floors.BIN_VARIANCE)
     return Spectral(bands, gmm.Gmm(bands.weights, bins.means, bins.variances))
 
@@ -118,5 +97,19 @@ def specialise(shared: Spectral, spectra: Spectra) -> Spectral:
     ):
         expected = gmm.moments(prior.means, 0)
         expected[:, 1 + prior.means.shape[1] :] += prior.variances
-        parts.append(gmm.from_moments(sums + _SPEAKER_RELEVANCE * expected, 0, floor))
+        parts.append(gmm.from_moments(sums + _RELEVANCE * expected, 0, floor))
     return Spectral(*parts)
+
+
+def recolour(source: Spectral, powers: np.ndarray, bands: maps.Bands) -> Spectral:
+    """Shift the means by a channel bias, so that the mean band powers become ``powers``."""
+    expected = source.bands.weights @ np.exp(source.bands.means + source.bands.variances / 2)
+    bias = np.log(powers / expected * (expected @ bands.widths) / (powers @ bands.widths) + floors.POWER)
+    bias = bias.clip(-_MAX_RECOLOURING, _MAX_RECOLOURING).astype(f32)
+    shifts = bias, maps.spread(bias[:, None].copy(), bands)[:, 0]
+    return Spectral(
+        *(
+            replace(part, means=part.means + shift)
+            for part, shift in zip((source.bands, source.bins), shifts, strict=True)
+        )
+    )

@@ -1,0 +1,67 @@
+"""The talker of the moment, when no supervisions say who that is."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from lhotse_enh.dsp.compiled import kernel
+from lhotse_enh.pipeline.spans import ONE_TALKER, Block, Span, same_place
+from lhotse_enh.pipeline.tracking import WINDOW, Talkers
+
+# Scores count windows of clear speech.
+_CLEAR, _FAINT = 0.55, 0.35
+_SWITCH = 0.7  # the cost of turning to another talker
+_HANDICAP, _BACKGROUND_HANDICAP = 0.05, 0.2  # a window's cost for all but the main talker
+_OVERLAP = 1600  # samples on either side of a change in which both talkers are kept
+
+
+def follow(block: Block, talkers: Talkers) -> list[Span]:
+    """Whoever talks mostly while a stronger talker does is background, and hard to turn to. The others take turns."""
+    presence = (talkers.presence / np.maximum(0.4 * talkers.presence.max(1, keepdims=True), 0.7)).clip(max=1)
+    stronger = np.zeros((len(presence), presence.shape[1] + 4))
+    stronger[1:, 2:-2] = np.maximum.accumulate(presence[:-1], axis=0)
+    before, after = np.maximum(stronger[:, :-4], stronger[:, 1:-3]), np.maximum(stronger[:, 3:-1], stronger[:, 4:])
+    stronger = stronger[:, 2:-2]
+    busy, clear = (
+        np.maximum(np.minimum(before, after), stronger) > _FAINT,
+        presence > _CLEAR,
+    )  # short pauses are busy too
+    background = 2 * (clear & busy).sum(1) > clear.sum(1)
+    scores = presence - 0.2 * stronger
+    scores[(clear & busy).sum(1) > np.maximum(0.6 * clear.sum(1), 7)] -= 1  # hardly ever alone
+    scores[1:] -= np.where(background, _BACKGROUND_HANDICAP, _HANDICAP)[1:, None]
+    path = _best_path(scores, _SWITCH, np.where(background, _SWITCH, 0.0))
+    places = talkers.delays[path]
+    jumps = [at for at in np.flatnonzero(np.diff(path)) + 1 if not same_place(places[at - 1], places[at], ONE_TALKER)]
+    heard = np.r_[-1, np.flatnonzero(presence[path, np.arange(len(path))] > _FAINT), len(path)]
+    following = np.searchsorted(heard, jumps)
+    middles = (heard[following - 1] + 1 + heard[following]) * WINDOW // 2  # of the pause between the two talkers
+    edges = [block.origin - _OVERLAP, *(block.origin + middles).tolist(), block.end + _OVERLAP]
+    spans = []
+    for (start, stop), turn in zip(pairwise(edges), np.split(path, jumps), strict=True):
+        if start < block.stop and stop > block.start:
+            delays, visited = talkers.delays[np.bincount(turn).argmax()], np.unique(turn)
+            track = talkers.track(talkers.delays[visited])
+            first, last = max(start - _OVERLAP, block.start), min(stop + _OVERLAP, block.stop)
+            spans.append(
+                Span(first, last, delays, talkers.rival_of(delays) if len(visited) == 1 else None, track=track)
+            )
+    return spans
+
+
+@kernel
+def _best_path(scores: np.ndarray, switch: float, ends: np.ndarray) -> np.ndarray:
+    """Viterbi through (talkers, windows) scores, at a cost for each switch and for starting or ending there."""
+    talkers, windows = scores.shape
+    totals, back = -ends.copy(), np.empty((windows, talkers), np.int64)
+    for window in range(windows):
+        leader = totals.argmax()
+        best = totals[leader] - switch
+        for talker in range(talkers):
+            back[window, talker] = talker if totals[talker] >= best else leader
+            totals[talker] = max(totals[talker], best) + scores[talker, window]
+    path = np.empty(windows, np.int64)
+    path[-1] = (totals - ends).argmax()
+    for window in range(windows - 1, 0, -1):
+        path[window - 1] = back[window, path[window]]
+    return path

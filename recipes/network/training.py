@@ -1,0 +1,75 @@
+"""The training loop: a timed run that goes on from whatever weights it is given."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from recipes.network import graph
+from recipes.network.banks import Banks
+from recipes.network.layers import MaskNetwork, Trainable
+from recipes.network.mixer import Batch, mix
+
+_MICROPHONES = {2: 0.62, 3: 0.1, 4: 0.2, 6: 0.04, 8: 0.04}
+_LENGTHS = (32000, 51200, 76800, 76800, 102400, 128000)
+
+
+def _draw(rng: np.random.Generator, banks: Banks, seconds: float) -> Batch:
+    """A batch of about ``seconds`` of audio for two microphones, and less for more."""
+    num_mics = int(rng.choice(list(_MICROPHONES), p=list(_MICROPHONES.values())))
+    length = int(rng.choice(_LENGTHS))
+    return mix(banks, max(1, round(seconds * 16000 / length * (2 / num_mics) ** 1.3)), num_mics, length)
+
+
+def train(
+    network: Trainable,
+    banks: Banks,
+    held_out: Banks,
+    path: Path,
+    minutes: float,
+    batch_seconds: float,
+    rates: tuple[float, float],
+    seed: int,
+) -> float:
+    """Train for ``minutes`` while the learning rate falls between ``rates``, saving to ``path`` now and then.
+
+    Returns the held-out loss of the weights saved last.
+    """
+    loss_of = graph.mask_loss if isinstance(network, MaskNetwork) else graph.presence_loss
+    network = network.to(banks.speech.device)
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    validation = [_draw(rng, held_out, batch_seconds) for _ in range(max(2, min(12, int(minutes * 10))))]
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+    matrices = [weight for weight in network.parameters() if weight.ndim == 2]
+    others = [weight for weight in network.parameters() if weight.ndim != 2]
+    optimisers = [
+        torch.optim.Muon(matrices, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0),
+    ]
+    start, step, reports, progress, recent = time.monotonic(), 0, 0, 0.0, []
+    while progress < 1:
+        step += 1
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = min(1, step / 100) * (rates[0] + (rates[1] - rates[0]) * progress)
+        loss, figure = loss_of(network, _draw(rng, banks, batch_seconds))
+        network.zero_grad()
+        loss.backward()
+        if torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5).isfinite():
+            recent.append(figure.detach())
+            for optimiser in optimisers:
+                optimiser.step()
+        progress = (time.monotonic() - start) / (60 * minutes)
+        if progress * 5 >= reports + 1:
+            reports += 1
+            with torch.no_grad():
+                checked = float(np.mean([float(loss_of(network, batch)[1]) for batch in validation]))
+            trained = float(torch.stack(recent).mean()) if recent else float("nan")
+            print(
+                f"{path.name}: step {step}, {len(recent)} taken, loss {trained:.4f}, held out {checked:.4f}", flush=True
+            )
+            recent = []
+            network.save(path)
+    return checked

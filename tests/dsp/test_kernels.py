@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import special, stats
+
+from lhotse_enh.dsp import compiled, floors, logmax, maps, matmul, mel, spatial, vts
+from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.models.gmm import Gmm
+from tests.reference import equations
+
+quick = settings(max_examples=25, deadline=None, derandomize=True)
+f32 = np.float32
+
+
+def random_gmm(rng, size, bands):
+    return Gmm(rng.dirichlet(np.full(size, 5)), rng.normal(0, 2, (size, bands)), rng.uniform(1, 4, (size, bands)))
+
+
+def random_spectra(rng, *shape):
+    return rng.normal(size=shape) + 1j * rng.normal(size=shape)
+
+
+def test_elementary_functions():
+    for x in np.linspace(-40, 40, 801, dtype=f32):
+        assert compiled.exp(x) == pytest.approx(np.exp(x), rel=1e-5)
+        assert compiled.log(np.exp(x)) == pytest.approx(x, abs=1e-5)
+        log_cdf, hazard = compiled.log_cdf_and_hazard(x)
+        assert log_cdf == pytest.approx(special.log_ndtr(float(x)), abs=5e-3)
+        assert hazard == pytest.approx(stats.norm.logpdf(float(x)) - special.log_ndtr(float(x)), abs=5e-3)
+
+
+@quick
+@given(st.lists(st.floats(-1e4, 1e4, width=32), min_size=1, max_size=70))
+def test_softmax(values):
+    scores = np.array(values, f32)
+    assert compiled.softmax(scores) == pytest.approx(special.logsumexp(values), rel=1e-5, abs=1e-4)
+    np.testing.assert_allclose(scores, special.softmax(values), atol=1e-5)
+
+
+@quick
+@given(st.integers(0, 20), st.integers(1, 40), st.integers(1, 140))
+def test_packed_product(rows, inputs, outputs):
+    rng = np.random.default_rng(rows)
+    left, right = rng.normal(size=(rows, inputs)).astype(f32), rng.normal(size=(inputs, outputs))
+    np.testing.assert_allclose(matmul.product(left, matmul.pack(right), outputs), left @ right, atol=1e-4)
+
+
+@quick
+@given(st.integers(1, 40000), st.sampled_from([Framing(1600, 400), Framing(2048, 512), Framing(512, 200)]))
+def test_synthesis_undoes_analysis(length, framing):
+    audio = np.random.default_rng(length).normal(size=(1, length)).astype(f32)
+    beam = maps.delay_and_sum(framing.steer(audio, np.zeros(1)))
+    np.testing.assert_allclose(framing.synthesise(beam, np.ones(beam.shape[::2], f32), length), audio[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [2, 5, 19])
+def test_steering_lines_every_microphone_up_with_the_first(count):
+    source, lags, framing = np.random.default_rng(0).normal(size=8000).astype(f32), np.arange(count), Framing(1600, 400)
+    planes = framing.steer(np.stack([np.roll(source, lag) for lag in lags]), lags / 16000 + 0.001)
+    assert planes.shape[1] == min(count, 8)
+    wanted = framing.steer(source[None], np.zeros(1))
+    assert np.abs(planes - wanted)[..., 3:-3].mean() < 0.02
+
+
+def test_sparse_bands_match_their_matrices():
+    rng, bands = np.random.default_rng(0), maps.mel_bands(257, 24)
+    bins, coarse = rng.random((257, 9), f32), rng.random((24, 9), f32)
+    np.testing.assert_allclose(maps.pool(bins, bands), mel.pooling(257, 24) @ bins, rtol=1e-5)
+    np.testing.assert_allclose(maps.spread(coarse, bands), mel.spreading(257, 24) @ coarse, rtol=1e-5)
+    logits = rng.normal(size=bins.shape).astype(f32)
+    shares = np.stack([special.expit(logits), special.expit(-logits)])
+    np.testing.assert_allclose(maps.pool_split(bins, logits, bands), mel.pooling(257, 24) @ (bins * shares), rtol=1e-4)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 8.0])
+def test_dolphin_search(temperature):
+    rng = np.random.default_rng(1)
+    speech, noise = random_gmm(rng, 19, 10), random_gmm(rng, 7, 10)
+    levels, odds = (rng.normal(0, 2, (10, 6)).astype(f32) for _ in range(2))
+    tables = [logmax.tables(gmm.weights, gmm.means, gmm.variances) for gmm in (speech, noise)]
+    ours, theirs, logits = logmax.search(levels + 3, odds, np.full((2, 10), 3, f32), *tables, 5, temperature, 1)
+    for t in range(6):
+        wanted = equations.dolphin_search(levels[:, t], special.expit(odds[:, t]), speech, noise, 5, temperature)
+        for found, reference in zip((ours[t], theirs[t], special.expit(logits[:, t])), wanted, strict=True):
+            np.testing.assert_allclose(found, reference, atol=5e-3)
+
+
+def test_dolphin_estimate():
+    rng = np.random.default_rng(2)
+    levels, odds = (rng.normal(0, 2, (5, 8)).astype(f32) for _ in range(2))
+    moments = np.stack([part for _ in range(2) for part in (rng.normal(0, 2, (5, 8)), rng.uniform(1, 4, (5, 8)))])
+    logits, gains = logmax.estimate(np.exp(levels), odds, moments.astype(f32), maps.single_bins(5), 1.0)
+    for index in np.ndindex(5, 8):
+        here = moments[(slice(None), *index)]
+        mask, speech = equations.dolphin_estimate(levels[index], special.expit(odds[index]), here[:2], here[2:])
+        assert special.expit(logits[index]) == pytest.approx(mask, abs=5e-3)
+        assert levels[index] + 2 * np.log(gains[index]) == pytest.approx(speech, abs=3e-2)
+
+
+@pytest.mark.parametrize("restrained", [False, True])
+def test_factorial_compensation(restrained):
+    rng = np.random.default_rng(3)
+    speech, noise = random_gmm(rng, 11, 13), random_gmm(rng, 3, 13)
+    levels, confidence = rng.normal(1, 2, (13, 4)).astype(f32), rng.uniform(0.05, 0.95, (13, 4))
+    pull = (restrained / (1 / confidence - 0.5)).astype(f32)
+    found = vts.compensation(levels, *((gmm.weights, gmm.means, gmm.variances) for gmm in (speech, noise)), pull)
+    for t in range(4):
+        wanted = equations.factorial_shift(levels[:, t], confidence[:, t] if restrained else None, speech, noise)
+        np.testing.assert_allclose(found[:, t], wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [2, 3, 6])
+def test_location_fit(count):
+    rng = np.random.default_rng(count)
+    spectra, prior = random_spectra(rng, count, 50, 3), rng.normal(0, 2, (3, 50)).astype(f32)
+    planes = equations.to_planes(spectra)
+    evidence, statistics = spatial.locate(planes, prior, 1, np.sqrt(count - 1))
+    for k in range(3):
+        wanted = equations.angular_gaussian_odds(spectra[..., k], special.expit(prior[k]), floors.SHAPE_LOADING)
+        np.testing.assert_allclose(evidence[k], wanted, atol=1e-3)
+    np.testing.assert_allclose(spatial.score(planes, statistics, np.sqrt(count - 1)), evidence, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_beamformer_is_mvdr_for_a_point_source_and_a_plain_sum_without_noise(count):
+    rng = np.random.default_rng(count)
+    spectra, root = random_spectra(rng, count, 20, 1), random_spectra(rng, count, 3 * count)
+    planes, covariance = equations.to_planes(spectra), root @ root.conj().T / count
+    statistics = spatial.new_statistics(planes)
+    for speech, noise, wanted in (
+        (np.ones((count, count)), covariance, equations.mvdr(spectra[..., 0], covariance)),
+        (covariance, 0 * covariance, spectra[..., 0].mean(0)),
+    ):
+        statistics[0, 1] = speech, noise
+        real, imag = spatial.beamform(planes, statistics, 1.0)[0]
+        np.testing.assert_allclose(real + 1j * imag, wanted, atol=1e-2)

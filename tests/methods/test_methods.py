@@ -1,0 +1,77 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from lhotse_enh import DolphinNetFbank, make_extractor
+from lhotse_enh.dsp import maps, mel
+from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.methods.base import Steered
+from lhotse_enh.methods.factorial import aliasing, zelinski
+from recipes.network import graph
+from recipes.network.layers import MaskNetwork
+from tests.reference import equations
+from tests.scenes import EXTRACTORS, RATE, desk, fidelity, hiss, noisy, voice
+
+PRESETS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf").glob("*.yaml"))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_removes_noise(preset):
+    mixture, clean = noisy()
+    output = make_extractor(config=preset, target="front").enhance(mixture, RATE)
+    assert fidelity(output, clean[0]) > fidelity(mixture[0], clean[0]) + 3
+
+
+@pytest.mark.parametrize("preset", ["dolphin", "factorial", "dolphin-net"])
+def test_default_presets_are_the_defaults(preset):
+    assert make_extractor(config=preset).to_dict() == make_extractor(preset).to_dict()
+
+
+@pytest.mark.parametrize("name", EXTRACTORS)
+@pytest.mark.parametrize("count", [2, 3, 8, 32])
+def test_any_number_of_microphones(name, count):
+    mixture, clean = noisy(count, seat=0)
+    assert fidelity(EXTRACTORS[name].enhance(mixture, RATE), clean[0]) > fidelity(mixture[0], clean[0]) + 6
+
+
+@pytest.mark.parametrize("name", EXTRACTORS)
+def test_a_lone_talker_is_left_alone(name):
+    clean = desk().place(voice(1), 1)
+    assert fidelity(EXTRACTORS[name].enhance(clean + hiss(clean.shape), RATE), clean[0]) > 9
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_the_compiled_network_matches_the_one_that_is_trained(count):
+    method, mixture = DolphinNetFbank().replace(gain_floor=0).method(), noisy(count)[0][:, :40000]
+    mixture = mixture / mixture.std()
+    planes = method.framing.steer(mixture, np.zeros(count))
+    estimate = method(Steered(planes, np.zeros(planes.shape[3], bool)))
+    with torch.no_grad():
+        spectra = graph.stft(torch.from_numpy(mixture)[None], method.framing.length, method.framing.shift)
+        wanted = graph.enhance(MaskNetwork.load(), spectra)[0][0].numpy()
+    found = (estimate.beam[:, 0] + 1j * estimate.beam[:, 1]) * estimate.gains()
+    assert np.linalg.norm(found - wanted) < 0.01 * np.linalg.norm(wanted)
+
+
+def test_zelinski_filter():
+    rng = np.random.default_rng(0)
+    spectra = rng.normal(size=(3, 9, 2)) + 1j * rng.normal(size=(3, 9, 2))
+    wanted = [equations.zelinski(spectra[..., k]) for k in range(2)]
+    np.testing.assert_allclose(zelinski(equations.to_planes(spectra)), wanted, atol=1e-5)
+
+
+def test_aliasing_metric():
+    framing, delays = Framing(512, 128), np.array([0, 3e-4, 7e-4])
+    pairs = [np.cos(2 * np.pi * framing.frequencies * (a - b)) for a, b in itertools.combinations(delays, 2)]
+    wanted = mel.pooling(257, 20) @ np.mean(pairs, 0).clip(0)
+    np.testing.assert_allclose(aliasing(delays, framing, 20), wanted, atol=1e-5)
+
+
+def test_bands_that_the_audio_lacks_are_left_out():
+    powers = np.ones((40, 5), np.float32)
+    assert maps.bands_in_use(powers) == 40
+    powers[30:] = 1e-8
+    assert maps.bands_in_use(powers) == 29

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from lhotse_enh import make_extractor
+from lhotse_enh.kaldi import read_diag_gmm
+from lhotse_enh.training import Model
+from recipes.gmm.__main__ import main as gmm
+from recipes.network.__main__ import main as network
+from recipes.speed import doors
+from recipes.speed.__main__ import main as speed
+from tests.corpora import require, save
+from tests.scenes import RATE, fidelity, gusts, noisy, voice
+
+
+@pytest.fixture
+def run(tmp_path):
+    def call(recipe, *arguments):
+        arguments = [*arguments, "--work", tmp_path, "--results", tmp_path / "RESULTS.md"]
+        result = CliRunner().invoke(recipe, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    return call
+
+
+@pytest.fixture
+def corpora(tmp_path):
+    for n in range(2):
+        save(tmp_path / "speech" / f"{n}-a.wav", voice(n))
+        save(tmp_path / "noise" / f"{n}.wav", gusts(seed=n))
+    return "--speech", tmp_path / "speech", "--noise", tmp_path / "noise"
+
+
+def removes_noise(model):
+    mixture, clean = noisy()
+    return fidelity(make_extractor(model=model).enhance(mixture, RATE), clean[0]) > fidelity(mixture[0], clean[0]) + 4
+
+
+def test_gmm(run, corpora, tmp_path):
+    (tmp_path / "small.yaml").write_text("feature_type: dolphin-fbank\nnum_gaussians: 16")
+    arguments = *corpora, "--rooms", 5, "--config", tmp_path / "small.yaml"
+    first = run(gmm, *arguments)
+    model = Model.load(tmp_path / "gmm.npz")
+    assert [location.measured for location in model.locations] == [False] * 5
+    assert removes_noise(tmp_path / "gmm.npz")
+    np.testing.assert_allclose(read_diag_gmm(tmp_path / "speech.dubm").means, model.speech.bands.means, atol=1e-4)
+    again = run(gmm, *arguments)
+    assert again.stdout == first.stdout and not again.stderr
+
+
+def test_fine_tuning_goes_on_from_the_bundled_weights(run, corpora, tmp_path):
+    arguments = *corpora, "--clips", 8, "--minutes", 1e-3
+    first = run(network, *arguments)
+    assert removes_noise(tmp_path / "network.npz")
+    assert first.stdout.endswith(run(network, *arguments).stdout)
+
+
+def test_a_new_tracker_network_trains_in_runs(run, corpora, tmp_path):
+    run(network, *corpora, "--clips", 8, "--minutes", 0.005, "--runs", 2, "--part", "presence", "--start", "new")
+    rows = (tmp_path / "RESULTS.md").read_text().splitlines()[-2:]
+    assert all(0 < float(row.split("|")[4]) < 1 for row in rows)
+
+
+def test_speed_reports_every_row(run, monkeypatch):
+    require("gmm-global-acc-stats")
+    monkeypatch.setattr(doors, "MICROPHONES", (3,))
+    monkeypatch.setattr(doors, "_LIVE_SECONDS", 1.0)
+    monkeypatch.setattr(doors, "LEAST_SECONDS", 40.0)
+    report = run(speed, "--doors", 10, "--em", 5000).stdout
+    for row in ("AuxIVA", "dolphin-direct, auto", "streaming, dolphin", "`adapt`", "scikit-learn", "Kaldi"):
+        assert f"| {row} " in report
