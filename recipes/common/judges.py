@@ -1,0 +1,74 @@
+"""Two pretrained recognisers, and word errors under them."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jiwer
+import numpy as np
+import torch
+
+RATE = 16000
+Judge = Callable[[Sequence[np.ndarray]], list[str]]  # mono waveforms at RATE, to transcripts
+
+_WHISPER_BATCH = 16
+_WHISPER_LEVEL = 0.05
+_MIN_TOKENS, _TOKENS_A_SECOND = 56, 5  # where a decoding loop is cut off
+_MIN_SAMPLES = 400  # one frame of wav2vec2
+
+
+@functools.cache
+def _pretrained(name: str, network: str, text: str) -> tuple[Any, Any]:
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")  # or every new length keeps its kernels
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model = getattr(transformers, network).from_pretrained(name)
+    return model.to(torch.bfloat16).eval(), getattr(transformers, text).from_pretrained(name)
+
+
+def wav2vec2(waves: Sequence[np.ndarray]) -> list[str]:
+    """Trained on clean speech only."""
+    model, tokenizer = _pretrained("facebook/wav2vec2-base-960h", "AutoModelForCTC", "AutoTokenizer")
+    transcripts = []
+    for wave in waves:
+        standard = np.pad((wave - wave.mean()) / (wave.std() + 1e-7), (0, max(0, _MIN_SAMPLES - len(wave))))
+        with torch.inference_mode():
+            (logits,) = model(torch.tensor(standard[None], dtype=torch.bfloat16)).logits
+        transcripts.append(tokenizer.decode(logits.argmax(dim=1)))
+    return transcripts
+
+
+def whisper(waves: Sequence[np.ndarray]) -> list[str]:
+    """Trained on noisy speech too."""
+    model, processor = _pretrained("openai/whisper-tiny.en", "AutoModelForSpeechSeq2Seq", "AutoProcessor")
+    transcripts = []
+    for first in range(0, len(waves), _WHISPER_BATCH):
+        levelled = [_WHISPER_LEVEL * wave / (wave.std() + 1e-9) for wave in waves[first : first + _WHISPER_BATCH]]
+        spectra = processor(levelled, sampling_rate=RATE, return_tensors="pt").input_features
+        limit = max(_MIN_TOKENS, _TOKENS_A_SECOND * max(map(len, levelled)) // RATE)
+        with torch.inference_mode():
+            tokens = model.generate(spectra.to(torch.bfloat16), max_new_tokens=limit)
+        transcripts.extend(processor.batch_decode(tokens, skip_special_tokens=True))
+    return transcripts
+
+
+JUDGES: dict[str, Judge] = {"wav2vec2": wav2vec2, "whisper": whisper}
+
+
+def words(text: str) -> list[str]:
+    """Lower case, with no punctuation, and titles spelt as LibriSpeech spells them."""
+    text = text.lower()
+    for short, spelt in (("mr.", "mister"), ("mrs.", "missus")):
+        text = text.replace(short, spelt)
+    return re.findall(r"[a-z']+", text)
+
+
+def word_errors(reference: str, hypothesis: str) -> int:
+    """Capped at the reference's length, so that a recogniser stuck in a loop spoils one utterance and no more."""
+    said = words(reference)
+    edits = jiwer.process_words(" ".join(said), " ".join(words(hypothesis)))
+    return min(len(said), edits.substitutions + edits.insertions + edits.deletions)

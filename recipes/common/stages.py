@@ -1,0 +1,61 @@
+"""Stages that are done once for the same input, and again when it changes."""
+
+import functools
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import lhotse_enh
+from lhotse_enh import ArrayExtractor
+
+_DONE = "result.json"
+may_run = ContextVar("may_run", default=True)  # if not, a stage that has not finished raises Unfinished
+
+
+class Unfinished(Exception):
+    pass
+
+
+def digest(*parts: object) -> str:
+    """A short hash of arrays, files' contents and anything else that has a stable ``repr``."""
+    total = hashlib.sha256()
+    for part in parts:
+        content = (
+            part.read_bytes() if isinstance(part, Path) else part.tobytes() if isinstance(part, np.ndarray) else None
+        )
+        total.update(hashlib.sha256(repr(part).encode() if content is None else content).digest())
+    return total.hexdigest()[:16]
+
+
+@functools.cache
+def _package() -> str:
+    root = Path(lhotse_enh.__file__).parent
+    return digest(*sorted(path for pattern in ("*.py", "*.npz") for path in root.rglob(pattern)))
+
+
+def version_of(extractor: ArrayExtractor) -> str:
+    """Changes with the settings, and, unless the extractor enhances nothing, with the package's code and models."""
+    return digest(extractor.fingerprint(), _package() if extractor.method() else None)
+
+
+def stage(parent: Path, name: str, key: str, run: Callable[[Path], Any]) -> tuple[Path, Any]:
+    """The stage's folder and the JSON value of ``run(folder)``, which is called unless it has finished for ``key``."""
+    folder = parent.absolute() / re.sub(r"[^\w.+-]+", "-", f"{name}.{key}", flags=re.ASCII)
+    if not (folder / _DONE).exists():
+        if not may_run.get():
+            raise Unfinished(name)
+        click.echo(f"{parent.name}: {name}", err=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        partial = folder / f"{_DONE}.partial"
+        partial.write_text(json.dumps(run(folder)))
+        partial.rename(folder / _DONE)
+    return folder, json.loads((folder / _DONE).read_text())
