@@ -1,0 +1,1 @@
+"""Our methods against other front ends that install with pip."""
