@@ -1,0 +1,1 @@
+"""The DOLPHIN paper's keyword task, on Kaldi."""
