@@ -1,0 +1,1 @@
+"""The factorial paper's two talkers at a desk."""
