@@ -1,0 +1,1 @@
+"""Two people who take turns across a desk, and overlap."""
