@@ -140,6 +140,15 @@ def blend_gains(gains: np.ndarray, exponent: float, logits: np.ndarray, mask_exp
     return gains
 
 
+@kernel
+def lift_gains(gains: np.ndarray, powers: np.ndarray, floor: float) -> None:
+    """Raise amplitude gains in place, towards one, so that they take no power far below ``floor``."""
+    flat, source = gains.reshape(-1), powers.reshape(-1)
+    for index in range(len(flat)):
+        kept = flat[index] * flat[index]
+        flat[index] = np.sqrt(kept + (f32(1) - kept) * f32(floor) / (source[index] + f32(floor)))
+
+
 @inline
 def sum_and_difference(channels: np.ndarray, out: np.ndarray) -> None:
     """One bin's (channels, 2, frames) to ``out[0]``, their mean, and ``out[1]``, the last half's less the first's."""

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 @dataclass(kw_only=True)
 class DolphinNetFbankConfig(ArrayConfig):
     gain_floor: float = 0.02  # the least amplitude gain after the beamformer; 1 leaves only the beamformer
+    noise_floor: float | None = 30.0  # dB below the target's mean power; noise is not taken further down
 
-    RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1)}
+    RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1), "noise_floor": (0, 100)}
 
 
 class DolphinNetFbank(ArrayExtractor):
@@ -30,7 +31,9 @@ class DolphinNetFbank(ArrayExtractor):
         from lhotse_enh.methods.dolphin_net import DolphinNet
         from lhotse_enh.models.network import Network
 
-        return DolphinNet(cached(Network.load, self.config.model, "network"), self.config.gain_floor)
+        return DolphinNet(
+            cached(Network.load, self.config.model, "network"), self.config.gain_floor, self.config.noise_floor
+        )
 
     def planner(self, excerpt: Excerpt) -> "Planner":
         return replace(super().planner(excerpt), fine=True)

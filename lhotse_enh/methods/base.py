@@ -1,13 +1,14 @@
 """What every method takes and gives."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
-from lhotse_enh.dsp import maps
+from lhotse_enh.dsp import floors, maps
 from lhotse_enh.dsp.stft import Framing
 
+NOISE_FLOOR = 30.0  # dB; see Estimate.with_floor
 RULED_OUT = -8.0  # the log odds of the target in frames where it is known to be silent
 
 
@@ -32,6 +33,24 @@ class Estimate:
     bin_gains: np.ndarray | None = None  # (bins, frames)
     band_gains: np.ndarray | None = None  # (bands, frames)
     level: float = 1.0  # one more gain, for everything
+
+    def with_floor(self, decibels: float | None) -> Self:
+        """Raise the gains, to keep enough of the noise for a flat floor so far below the target's mean power.
+
+        Recognisers have never heard holes or the flicker around them, and do better when those are filled.
+        """
+        if decibels is None:
+            return self
+        powers, ratio = maps.power(self.beam), 10 ** (-decibels / 10)
+        if self.bin_gains is not None:
+            mean = float(np.vdot(powers * self.bin_gains, self.bin_gains)) / powers.size
+            maps.lift_gains(self.bin_gains, powers, ratio * mean + floors.POWER)
+        if self.band_gains is not None:
+            bands = maps.mel_bands(len(powers), len(self.band_gains))
+            powers = maps.pool(powers if self.bin_gains is None else powers * self.bin_gains**2, bands)
+            mean = float(bands.widths @ (powers * self.band_gains**2).mean(1))
+            maps.lift_gains(self.band_gains, powers, ratio * mean + floors.POWER)
+        return self
 
     def gains(self, with_bands: bool = True) -> np.ndarray:
         """(bins, frames), without ``level``."""

@@ -12,7 +12,7 @@ import numpy as np
 from lhotse_enh.dsp import floors, logmax, maps, matmul, mel, spatial, vts
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods.base import RULED_OUT, Estimate, Steered
+from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Steered
 from lhotse_enh.models.model import Model, Spectral
 from lhotse_enh.models.watson import Location
 
@@ -36,6 +36,7 @@ class Tuning:
     trust: float = 1.0  # weight of that fit's evidence
     mmse: float = 1.0  # exponent of the MMSE gain
     mask: float = 0.0  # exponent of the final mask, as a second gain
+    noise_floor: float | None = None
 
 
 _PAPER = Tuning()
@@ -43,9 +44,11 @@ _MEASURED = Tuning(bias=-0.5, band_location=3.5, noise_colour=0.75, stride=2, pr
 _GENERIC = Tuning(bias=-0.5, band_location=2.5, softening=5.0, noise_colour=1.25, stride=2, trust=1.5)
 _TUNINGS = {  # by whether the location model is measured, and whether the gains are direct
     (True, False): replace(_MEASURED, speech_lift=3.0, bin_spectral=0.5, band_vote=0.1, mmse=0.7, mask=0.1),
-    (True, True): replace(_MEASURED, speech_lift=1.0, band_vote=0.3, mmse=0.3, mask=0.25),
+    (True, True): replace(_MEASURED, speech_lift=1.0, band_vote=0.3, mmse=0.3, mask=0.25, noise_floor=NOISE_FLOOR),
     (False, False): replace(_GENERIC, speech_lift=2.0, bin_spectral=1.5, band_vote=0.2, prior=1.3, mmse=0.4, mask=0.2),
-    (False, True): replace(_GENERIC, speech_lift=1.0, band_vote=0.8, prior=0.7, mmse=0.3, mask=0.25),
+    (False, True): replace(
+        _GENERIC, speech_lift=1.0, band_vote=0.8, prior=0.7, mmse=0.3, mask=0.25, noise_floor=NOISE_FLOOR
+    ),
 }
 
 
@@ -122,9 +125,9 @@ class Dolphin:
             kept, rest = maps.pool_split(maps.power(beam), logits, bands)
             logits = np.log(kept / rest)
         gains = maps.blend_gains(gains, tuning.mmse, logits, tuning.mask)
-        return self._estimate(beam, powers, gains, spatial.level_gain(statistics)), Calibration(
-            location, offsets, statistics
-        )
+        estimate = self._estimate(beam, powers, gains, spatial.level_gain(statistics))
+        floor = None if known else tuning.noise_floor  # a frame on its own has no mean power
+        return estimate.with_floor(floor), Calibration(location, offsets, statistics)
 
     def _offsets(self, split: np.ndarray, tuning: Tuning) -> np.ndarray:
         """The GMMs hold levels, so each is moved to that of the power which the location gives its source."""

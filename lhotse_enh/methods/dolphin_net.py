@@ -23,6 +23,7 @@ _FLOOR = f32(floors.POWER)
 class DolphinNet:
     network: Network
     gain_floor: float
+    noise_floor: float | None
 
     @property
     def framing(self) -> Framing:
@@ -41,7 +42,8 @@ class DolphinNet:
         peaks = 0.25 * second[2]
         terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
         _final_logits(terms, beam, bands, evidence)
-        return Estimate(beam, maps.mask_gains(evidence, 1.0, self.gain_floor), level=spatial.level_gain(statistics))
+        gains = maps.mask_gains(evidence, 1.0, self.gain_floor)
+        return Estimate(beam, gains, level=spatial.level_gain(statistics)).with_floor(self.noise_floor)
 
 
 @inline

@@ -11,7 +11,7 @@ import numpy as np
 from lhotse_enh.dsp import floors, maps, mel, spatial, vts
 from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods.base import RULED_OUT, Estimate, Steered
+from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Steered
 from lhotse_enh.models.model import Model
 
 _NOISE_SHARE = 0.2  # of the frames: those that the target dominates least
@@ -46,7 +46,8 @@ class Factorial:
         clear = 1 - aliasing(steered.rival, self.framing, len(bands))[:usable, None]
         shifts = np.zeros_like(bands)
         shifts[:usable] = self._shifts(np.log(bands[:usable]), density[:usable], clear, steered.silent)
-        return Estimate(beam, gains, np.exp(-0.5 * shifts), level)
+        estimate = Estimate(beam, gains, np.exp(-0.5 * shifts), level)
+        return estimate.with_floor(NOISE_FLOOR if self.front_end == "mixture" else None)
 
     def _paper(self, steered: Steered) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float]:
         """MVDR against the frames that the target dominates least, and the Zelinski post-filter."""

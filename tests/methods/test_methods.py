@@ -45,7 +45,7 @@ def test_a_lone_talker_is_left_alone(name):
 
 @pytest.mark.parametrize("count", [2, 5])
 def test_the_compiled_network_matches_the_one_that_is_trained(count):
-    method, mixture = DolphinNetFbank().replace(gain_floor=0).method(), noisy(count)[0][:, :40000]
+    method, mixture = DolphinNetFbank().replace(gain_floor=0, noise_floor=None).method(), noisy(count)[0][:, :40000]
     mixture = mixture / mixture.std()
     planes = method.framing.steer(mixture, np.zeros(count))
     estimate = method(Steered(planes, np.zeros(planes.shape[3], bool)))
