@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @dataclass(kw_only=True)
 class DolphinNetFbankConfig(ArrayConfig):
     gain_floor: float = 0.02  # the least amplitude gain after the beamformer; 1 leaves only the beamformer
-    noise_floor: float | None = 30.0  # dB below the target's mean power; noise is not taken further down
+    noise_floor: float | None = 32.0  # dB below the target's mean power; noise is not taken further down
 
     RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1), "noise_floor": (0, 100)}
 

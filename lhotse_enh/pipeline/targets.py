@@ -79,10 +79,9 @@ def given_delays(target: Target, num_microphones: int) -> np.ndarray:
 
 
 def _corrected(given: np.ndarray, talkers: Talkers) -> np.ndarray:
-    """The direction of the talker who is meant, if nobody speaks from just where ``given`` says."""
-    heard = talkers.delays[(talkers.presence.max(1) > 0.5) & (talkers.shares > 0.03)]
-    near = [each for each in heard if same_place(each, given, ONE_TALKER)]
-    return near[0] if near and not any(same_place(each, given, 0.5) for each in near) else given
+    """The main talker's direction, if it is a little off ``given`` and nobody else is as near to that."""
+    main, *others = (same_place(each, given, ONE_TALKER) for each in talkers.delays)
+    return talkers.delays[0] if main and not any(others) and not same_place(talkers.delays[0], given, 0.8) else given
 
 
 def _only_others(talkers: Talkers, delays: np.ndarray, origin: int) -> tuple[Stretch, ...]:
