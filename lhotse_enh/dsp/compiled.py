@@ -1,13 +1,14 @@
 """How kernels are compiled, and float32 functions without calls or branches, so that loops over them vectorise.
 
-numba's cache notices a change to a kernel's own file only. After editing this one, delete ``__pycache__``.
+numba's cache notices a change to a kernel's own file only. After editing one that others call, delete
+``__pycache__``.
 """
 
 from typing import Any
 
 import numba
-import numpy as np
 import numba.extending
+import numpy as np
 
 f32 = np.float32
 

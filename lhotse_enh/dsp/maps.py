@@ -118,12 +118,13 @@ def power(beam: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def mask_gains(logits: np.ndarray, exponent: float, floor: float) -> np.ndarray:
-    """Amplitude gains ``floor + (1 - floor) * sigmoid(logits) ** exponent``."""
+def mask_gains(logits: np.ndarray, floor: float, root: bool) -> np.ndarray:
+    """Amplitude gains ``floor + (1 - floor) * mask``, for a mask given as log odds, or for its square ``root``."""
     out = np.empty_like(logits)
     flat, source = out.reshape(-1), logits.reshape(-1)
     for index in range(len(flat)):
-        gain = compiled.exp(-f32(exponent) * compiled.log(f32(1) + compiled.exp(-source[index])))
+        gain = compiled.sigmoid(source[index])
+        gain = np.sqrt(gain) if root else gain
         flat[index] = f32(floor) + f32(1 - floor) * gain
     return out
 
@@ -141,12 +142,18 @@ def blend_gains(gains: np.ndarray, exponent: float, logits: np.ndarray, mask_exp
 
 
 @kernel
-def lift_gains(gains: np.ndarray, powers: np.ndarray, floor: float) -> None:
-    """Raise amplitude gains in place, towards one, so that they take no power far below ``floor``."""
-    flat, source = gains.reshape(-1), powers.reshape(-1)
+def lift_gains(gains: np.ndarray, powers: np.ndarray, bands: Bands, ratio: float) -> None:
+    """Raise amplitude gains in place, so that they take no power far below ``ratio`` times the mean that they keep."""
+    mean = 0.0
+    for row in range(len(gains)):
+        total = f32(0)
+        for t in range(gains.shape[1]):
+            total += gains[row, t] * gains[row, t] * powers[row, t]
+        mean += total * bands.widths[row] / gains.shape[1]
+    floor, flat, source = f32(ratio * mean + floors.POWER), gains.reshape(-1), powers.reshape(-1)
     for index in range(len(flat)):
         kept = flat[index] * flat[index]
-        flat[index] = np.sqrt(kept + (f32(1) - kept) * f32(floor) / (source[index] + f32(floor)))
+        flat[index] = np.sqrt(kept + (f32(1) - kept) * floor / (source[index] + floor))
 
 
 @inline

@@ -9,6 +9,7 @@ import torch
 from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.dsp.transpose import SIDE, transpose
 
 MAX_CHANNELS = 8  # steering averages neighbouring microphones down to this many channels
 _BATCH = 64  # frames transformed at once, few enough to stay in the cache
@@ -133,24 +134,36 @@ def _overlap_add(frames: np.ndarray, window: np.ndarray, start: int, shift: int,
 
 @kernel
 def _to_planes(spectra: np.ndarray, turns: np.ndarray, groups: np.ndarray, planes: np.ndarray, first: int) -> None:
-    for channel in range(len(spectra)):
-        kept = channel > 0 and groups[channel] == groups[channel - 1]
-        for index in range(spectra.shape[2]):
-            real, imag = planes[index, groups[channel], 0, first:], planes[index, groups[channel], 1, first:]
-            turn = turns[channel, index]
-            for frame in range(spectra.shape[1]):
-                value = spectra[channel, frame, index] * turn
-                real[frame] = value.real + (real[frame] if kept else f32(0))
-                imag[frame] = value.imag + (imag[frame] if kept else f32(0))
+    count, frames, bins = spectra.shape
+    tile = np.empty((2 * SIDE, frames), f32)
+    for channel in range(count):
+        kept, parts = channel > 0 and groups[channel] == groups[channel - 1], spectra[channel].view(f32)
+        for start in range(0, bins, SIDE):
+            size = min(SIDE, bins - start)
+            transpose(parts, 2 * start, tile, 0, frames, 2 * size)
+            for row in range(size):
+                a, b = turns[channel, start + row].real, turns[channel, start + row].imag
+                real, imag = (
+                    planes[start + row, groups[channel], 0, first:],
+                    planes[start + row, groups[channel], 1, first:],
+                )
+                for t in range(frames):
+                    x, y = tile[2 * row, t], tile[2 * row + 1, t]
+                    real[t], imag[t] = (
+                        a * x - b * y + (real[t] if kept else f32(0)),
+                        a * y + b * x + (imag[t] if kept else f32(0)),
+                    )
 
 
 @kernel
 def _to_spectra(beam: np.ndarray, gains: np.ndarray, first: int, count: int) -> np.ndarray:
-    spectra = np.empty((count, len(beam)), np.complex64)
+    spectra, tile = np.empty((count, len(beam)), np.complex64), np.empty((2 * SIDE, count), f32)
     parts = spectra.view(f32)
-    for index in range(len(beam)):
-        real, imag, gain = beam[index, 0, first:], beam[index, 1, first:], gains[index, first:]
-        for frame in range(count):
-            parts[frame, 2 * index] = real[frame] * gain[frame]
-            parts[frame, 2 * index + 1] = imag[frame] * gain[frame]
+    for start in range(0, len(beam), SIDE):
+        size = min(SIDE, len(beam) - start)
+        for row in range(2 * size):
+            values, gain = beam[start + row // 2, row % 2, first:], gains[start + row // 2, first:]
+            for t in range(count):
+                tile[row, t] = values[t] * gain[t]
+        transpose(tile, 0, parts, 2 * start, 2 * size, count)
     return spectra

@@ -5,7 +5,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from lhotse_enh.dsp import floors, maps
+from lhotse_enh.dsp import maps
 from lhotse_enh.dsp.stft import Framing
 
 NOISE_FLOOR = 30.0  # dB; see Estimate.with_floor
@@ -43,13 +43,11 @@ class Estimate:
             return self
         powers, ratio = maps.power(self.beam), 10 ** (-decibels / 10)
         if self.bin_gains is not None:
-            mean = float(np.vdot(powers * self.bin_gains, self.bin_gains)) / powers.size
-            maps.lift_gains(self.bin_gains, powers, ratio * mean + floors.POWER)
+            maps.lift_gains(self.bin_gains, powers, maps.single_bins(len(powers)), ratio)
         if self.band_gains is not None:
             bands = maps.mel_bands(len(powers), len(self.band_gains))
             powers = maps.pool(powers if self.bin_gains is None else powers * self.bin_gains**2, bands)
-            mean = float(bands.widths @ (powers * self.band_gains**2).mean(1))
-            maps.lift_gains(self.band_gains, powers, ratio * mean + floors.POWER)
+            maps.lift_gains(self.band_gains, powers, bands, ratio)
         return self
 
     def gains(self, with_bands: bool = True) -> np.ndarray:

@@ -91,7 +91,8 @@ class Dolphin:
 
     @property
     def framing(self) -> Framing:
-        return self.model.framing
+        """Band gains need less overlap between frames than gains by bin do."""
+        return _sparse(self.model.framing) if self.direct and self.additions else self.model.framing
 
     def __call__(self, steered: Steered) -> Estimate:
         if self.variant == "vts":
@@ -111,7 +112,7 @@ class Dolphin:
         split = maps.pool_split(powers, odds, bands)
         offsets = known.offsets if known else self._offsets(split, tuning)
         if self.variant == "lmm":
-            logits, gains = odds, maps.mask_gains(odds, 1.0, 0.0)
+            logits, gains = odds, maps.mask_gains(odds, 0.0, False)
         else:
             logits, gains = self._integrate(powers, odds, split, offsets, tuning, steered.speaker)
         if not self.additions:
@@ -200,6 +201,11 @@ class Dolphin:
         gains = np.ones_like(bands)
         gains[:usable] = np.exp(-0.5 * vts.compensation(levels, clean, noise, np.zeros_like(levels)))
         return gains
+
+
+@functools.cache
+def _sparse(framing: Framing) -> Framing:
+    return Framing(framing.length, max(framing.shift, 3 * framing.length // 8))
 
 
 def _moments(posteriors: list[np.ndarray], tables: tuple[np.ndarray, np.ndarray], offsets: np.ndarray) -> np.ndarray:

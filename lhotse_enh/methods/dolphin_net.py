@@ -42,7 +42,7 @@ class DolphinNet:
         peaks = 0.25 * second[2]
         terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
         _final_logits(terms, beam, bands, evidence)
-        gains = maps.mask_gains(evidence, 1.0, self.gain_floor)
+        gains = maps.mask_gains(evidence, self.gain_floor, False)
         return Estimate(beam, gains, level=spatial.level_gain(statistics)).with_floor(self.noise_floor)
 
 

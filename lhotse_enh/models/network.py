@@ -14,6 +14,7 @@ import numpy as np
 from lhotse_enh.dsp.compiled import add_scaled, dot, f32, inline, kernel
 from lhotse_enh.dsp.matmul import add_product, pack
 from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.dsp.transpose import transpose
 from lhotse_enh.models import archive
 
 STACK = 2  # frames that the layers take as one step
@@ -155,10 +156,10 @@ def _stem(maps: np.ndarray, layer: _Layer) -> np.ndarray:
     size, frames = maps.shape
     steps = np.empty((-(-frames // STACK), STACK * size), f32)
     rows = steps.reshape(-1, size)
-    for frame in range(len(rows)):
-        source = min(frame, frames - 1)
+    transpose(maps, 0, rows, 0, size, frames)
+    for frame in range(frames, len(rows)):
         for column in range(size):
-            rows[frame, column] = maps[column, source]
+            rows[frame, column] = rows[frames - 1, column]
     mean = _mean(steps)
     for step in range(len(steps)):
         add_scaled(steps[step], -1, mean[0])
@@ -189,7 +190,5 @@ def _head(state: np.ndarray, matrix: np.ndarray, bias: np.ndarray, frames: int) 
     add_product(steps, _normalise(state), matrix)
     rows = steps.reshape(-1, len(bias) // STACK)
     maps = np.empty((rows.shape[1], frames), f32)
-    for row in range(len(maps)):
-        for frame in range(frames):
-            maps[row, frame] = rows[frame, row]
+    transpose(rows, 0, maps, 0, frames, len(maps))
     return maps

@@ -28,7 +28,9 @@ def follow(block: Block, talkers: Talkers) -> list[Span]:
     )  # short pauses are busy too
     background = 2 * (clear & busy).sum(1) > clear.sum(1)
     scores = presence - 0.2 * stronger
-    scores[(clear & busy).sum(1) > np.maximum(0.6 * clear.sum(1), 7)] -= 1  # hardly ever alone
+    never_alone = (clear & busy).sum(1) > np.maximum(0.6 * clear.sum(1), 7)
+    always_there = ((stronger > _CLEAR) & (presence > 0.4)).sum(1) > np.maximum(0.3 * (stronger > _CLEAR).sum(1), 3)
+    scores[never_alone | always_there] -= 1
     scores[1:] -= np.where(background, _BACKGROUND_HANDICAP, _HANDICAP)[1:, None]
     path = _best_path(scores, _SWITCH, np.where(background, _SWITCH, 0.0))
     places = talkers.delays[path]

@@ -8,6 +8,7 @@ from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.stft import Framing
 
 _FRAME = 512
+_FRAMING = Framing(_FRAME, _FRAME)
 _PROBES = 64  # frames spread over the audio
 _LOW = slice(4, 24)  # bins from 125 to 750 Hz, where any array's microphones hear much the same
 _MAX_GAIN_GAP = 4.0  # in power; a head's shadow is less than this at low frequencies
@@ -31,7 +32,6 @@ def untouched(num_channels: int) -> Repair:
 
 def inspect(audio: np.ndarray) -> Repair:
     count = len(audio)
-    framing = Framing(_FRAME, _FRAME)
     probes = audio[:, : audio.shape[1] // _FRAME * _FRAME].reshape(count, -1, _FRAME)
     if probes.shape[1] > _PROBES:
         probes = probes[:, np.linspace(0, probes.shape[1] - 1, _PROBES).astype(int)]
@@ -40,7 +40,7 @@ def inspect(audio: np.ndarray) -> Repair:
     if frames < 12:  # too short for statistics: only a flat line is surely dead
         alive = np.ptp(audio, axis=1) > 0
         return _repair(alive, np.ones(count))
-    spectra = framing.spectra(probes.reshape(count, -1) / np.abs(probes).max(), 0, frames, _FRAME // 2)
+    spectra = _FRAMING.spectra(probes.reshape(count, -1) / np.abs(probes).max(), 0, frames, _FRAME // 2)
     powers, cross = _compare(spectra)
     levels = np.exp(np.log(powers[:, _LOW] + 1e-30).mean(1))
     coherence = (np.abs(cross[..., _LOW]) ** 2).mean(-1) * (1 - np.eye(count))

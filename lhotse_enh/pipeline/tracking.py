@@ -38,7 +38,7 @@ class Talkers:
     csp: np.ndarray  # (microphones - 1, windows, lags)
 
     def track(self, places: np.ndarray) -> np.ndarray | None:
-        """(windows, microphones): the delays of one talker near (places, microphones) delays, or None if they sit still.
+        """(windows, microphones): the delays of one talker near (places, microphones), or None if they sit still.
 
         Each window's own CSP peak wanders in noise too, but from one window to the next. Movement is slower.
         """
@@ -84,7 +84,7 @@ def correlations(audio: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     sounding, speech = framing.sounding(audio, bands.shape[1], framing.shift // 2), np.zeros_like(bands)
     if sounding.any():  # the network expects unit level, which digital silence must not water down
         levels = 0.3 * np.log(bands.compress(sounding, 1) * f32(sounding.mean()) + floors.POWER) + 1
-        speech[:, sounding] = maps.mask_gains(network.stages["stage"](levels[None])[0][0], 1.0, 0.0)
+        speech[:, sounding] = maps.mask_gains(network.stages["stage"](levels[None])[0][0], 0.0, False)
     padded = np.hstack([bands[:, :1], bands[:, :1], bands]) + floors.POWER
     onsets = 2 * padded[:, 2:] / (padded[:, 2:] + 0.5 * (padded[:, 1:-1] + padded[:, :-2]))  # before the echoes
     weights = (speech**3 * onsets**2 * (bands > 10 * floors.POWER) / per_window).T @ spreading

@@ -6,6 +6,7 @@ from scipy import special, stats
 
 from lhotse_enh.dsp import compiled, floors, logmax, maps, matmul, mel, spatial, vts
 from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.dsp.transpose import transpose
 from lhotse_enh.models.gmm import Gmm
 from tests.reference import equations
 
@@ -44,6 +45,17 @@ def test_packed_product(rows, inputs, outputs):
     rng = np.random.default_rng(rows)
     left, right = rng.normal(size=(rows, inputs)).astype(f32), rng.normal(size=(inputs, outputs))
     np.testing.assert_allclose(matmul.product(left, matmul.pack(right), outputs), left @ right, atol=1e-4)
+
+
+@quick
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(0, 3))
+def test_transpose(rows, columns, left):
+    source, target = (
+        np.random.default_rng(0).random((rows, columns + left), f32),
+        np.zeros((columns + 1, rows + 3), f32),
+    )
+    transpose(source, left, target, 2, rows, columns)
+    np.testing.assert_array_equal(target, np.pad(source[:, left:].T, ((0, 1), (2, 1))))
 
 
 @quick

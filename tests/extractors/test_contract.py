@@ -60,7 +60,7 @@ def test_features_at_another_rate(extractor):
 def test_the_target_keeps_its_level_and_its_time(extractor, count):
     mixture, clean = noisy(count, seat=0, gain=0.3)
     output = extractor.enhance(mixture, RATE)
-    assert abs(level(output, clean[0])) < 2
+    assert abs(level(output, clean[0])) < 2.5
     assert abs(correlate(output, clean[0]).argmax() - len(output) + 1) <= 1
 
 

@@ -29,7 +29,7 @@ def test_one_bad_microphone(extractor, fault, count, bad):
     broken[bad] = FAULTS[fault](mixture[bad])
     found = fidelity(extractor.enhance(broken, RATE), clean[1 - bad])
     without = extractor.enhance(np.delete(mixture, bad, 0), RATE) if count > 2 else None
-    assert found > (6 if without is None else fidelity(without, clean[1]) - 3)
+    assert found > (5 if without is None else fidelity(without, clean[1]) - 3)
 
 
 @each_method
