@@ -42,6 +42,7 @@ def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
     return command
 
 
+_quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
 channels_option = click.option("--channels", type=Numbers(int), help="The microphones to use, in order, like 0,2.")
 
 
@@ -102,7 +103,7 @@ def run_options(command: Command) -> Command:
         click.option("-j", "--num-jobs", type=click.IntRange(1, 1024), default=1, help="Worker processes."),
         click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
         click.option("--overwrite", is_flag=True, help="Replace what OUT holds, and do not resume."),
-        click.option("-q", "--quiet", is_flag=True, help="Show no progress bar."),
+        _quiet_option,
     )
 
 
@@ -124,4 +125,27 @@ def corpus_options(command: Command) -> Command:
         click.option("--context", type=float, help="Seconds heard on each side.  [default: 10 a supervision, 0 a cut]"),
         input_options,
         run_options,
+    )
+
+
+def model_options(command: Command) -> Command:
+    """Gives ``read`` and ``fitting``, keyword options for the fit, and saves the model that the command returns."""
+
+    @wraps(command)
+    def wrapper(
+        out: Path, overwrite: bool, quiet: bool, seed: int, channels: list[int] | None, **arguments: Any
+    ) -> None:
+        if out.is_dir() or (out.exists() and not overwrite):
+            raise InputError(f"{out} exists already; give another file's name, or --overwrite to replace a file")
+        out.parent.mkdir(parents=True, exist_ok=True)  # fail before the work, not after it
+        command(fitting={"seed": seed, "channels": channels, "progress": not quiet}, **arguments).save(out)
+
+    return _with(
+        wrapper,
+        click.argument("out", metavar="MODEL", type=PATH),
+        click.option("--seed", type=click.IntRange(0), default=0, show_default=True),
+        channels_option,
+        input_options,
+        click.option("--overwrite", is_flag=True, help="Replace MODEL if it exists."),
+        _quiet_option,
     )

@@ -12,10 +12,10 @@ import numpy as np
 
 f32 = np.float32
 
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "cache": True}
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
 intrinsic: Any = numba.extending.intrinsic
-kernel = numba.njit(**_OPTIONS)
-inline = numba.njit(forceinline=True, **_OPTIONS)
+kernel = numba.njit(cache=True, **_OPTIONS)
+inline = numba.njit(forceinline=True, **_OPTIONS)  # for kernels to call; it is cached as part of them
 
 
 def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

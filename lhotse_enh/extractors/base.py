@@ -22,6 +22,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.fbank import fbank_blocks
+from lhotse_enh.models.archive import BUNDLED
 from lhotse_enh.pipeline.audio import Reader, check_rate, check_shape, resample_blocks
 from lhotse_enh.pipeline.excerpt import Direction, Excerpt
 
@@ -86,11 +87,11 @@ class ArrayExtractor(FeatureExtractor):
         return type(self)(self.config_type.from_dict(self.config.to_dict() | settings))
 
     def fingerprint(self) -> str:
-        """Equal for extractors that give equal output: covers the settings and the model file's content."""
+        """Equal for extractors that give equal output: covers the settings and the models' content."""
         self.method()
         digest = hashlib.sha256(json.dumps(self.to_dict() | {"model": None}, sort_keys=True).encode())
-        if self.config.model:
-            digest.update(Path(self.config.model).read_bytes())
+        for path in (*sorted(BUNDLED.glob("*.npz")), *filter(None, [self.config.model])):
+            digest.update(Path(path).read_bytes())
         return digest.hexdigest()
 
     def extract(self, samples: Samples, sampling_rate: int) -> Samples:

@@ -10,6 +10,7 @@ from lhotse_enh.extractors.base import ArrayExtractor
 from lhotse_enh.extractors.gmm import DolphinFbank, FactorialFbank
 from lhotse_enh.extractors.network import DolphinNetFbank
 from lhotse_enh.extractors.plain import PlainFbank
+from lhotse_enh.models.archive import kind_of
 
 METHODS: dict[str, type[ArrayExtractor]] = {
     "dolphin": DolphinFbank,
@@ -51,8 +52,6 @@ def make_extractor(
 
 
 def _method_of(model: Any) -> str | None:
-    from lhotse_enh.models.archive import kind_of
-
     return {"gmm": "dolphin", "network": "dolphin-net"}.get(kind_of(model)) if isinstance(model, str | Path) else None
 
 
