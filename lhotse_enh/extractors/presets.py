@@ -84,9 +84,9 @@ def _read(config: str | Path) -> dict[Any, Any]:
         if len(content) > _MAX_CONFIG_BYTES:
             raise yaml.YAMLError(f"it is over {_MAX_CONFIG_BYTES >> 10} KiB")
         settings = yaml.load(content.decode("utf-8-sig").expandtabs(2), _Loader)
-        if not isinstance(settings, dict | None):
+        if not isinstance(settings, dict):
             raise yaml.YAMLError("it holds no settings")
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"{config}: not a readable config ({cause}). Write UTF-8 lines of 'name: value'.") from error
-    return settings or {}
+    return settings

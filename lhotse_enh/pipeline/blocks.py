@@ -47,7 +47,9 @@ def blocks(reader: Reader) -> Iterator[tuple[Block, float]]:
         check_array(len(audio))
         repair = microphones.inspect(audio)
         if faulty := set(range(len(audio))) - set(repair.channels.tolist()) - reported:
-            logger.warning("Leaving out channels %s while they carry none of the others' sound.", sorted(faulty))
+            logger.warning(
+                "Leaving out channels %s while they are dead, or much noisier than the others.", sorted(faulty)
+            )
             reported |= faulty
         mended, level = repair.apply(audio)
         yield Block(mended, repair, len(audio), first, start, stop), level

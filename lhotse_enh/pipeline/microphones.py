@@ -1,4 +1,4 @@
-"""Finding and mending faulty microphones: dead, unrelated to the rest, inverted, or at another gain."""
+"""Finding and mending microphones that are dead, hissing, clipping, inverted, or at another gain."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,9 @@ _FRAME = 512
 _FRAMING = Framing(_FRAME, _FRAME)
 _PROBES = 64  # frames spread over the audio
 _LOW = slice(4, 24)  # bins from 125 to 750 Hz, where any array's microphones hear much the same
+_HIGH = slice(64, 224)  # 2 to 7 kHz
+_MAX_HISS = 6.0  # power there, against the other microphones'
+_MIN_AGREEMENT = 0.25  # coherence with the likest other microphone, against the others' own
 _MAX_GAIN_GAP = 4.0  # in power; a head's shadow is less than this at low frequencies
 
 
@@ -49,6 +52,8 @@ def inspect(audio: np.ndarray) -> Repair:
     if related.sum() < 2:  # what is not speech is hiss, hum or nothing, and all of those are steady
         spread = np.log((np.abs(spectra[..., 4:128]) ** 2).mean(-1) + 1e-30).std(1) * alive
         related = alive & ((spread >= 0.35 * spread.max()) | (spread.max() < 0.6))
+    if related.sum() > 2:
+        related = _without_the_worst(related, probes, powers, cross)
     reference = int(np.argmax(related * (1e-6 + (coherence * related).sum(1)) * (1 + 1e-3 * levels / levels.max())))
     usual = np.sort(levels[related])[related.sum() // 2]
     gaps = usual / levels
@@ -58,6 +63,17 @@ def inspect(audio: np.ndarray) -> Repair:
     if 2 * inverted[related].sum() + inverted[related][0] > related.sum():
         inverted = ~inverted
     return _repair(related, np.where(inverted, -gains, gains))
+
+
+def _without_the_worst(working: np.ndarray, probes: np.ndarray, powers: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    """Where two or more are left, drop those that hiss or clip far more than most do."""
+    hiss = np.exp(np.log(powers[:, _HIGH] + 1e-30).mean(1) - np.log(powers[:, _LOW] + 1e-30).mean(1))
+    agreement = ((np.abs(cross[..., _LOW.start : _HIGH.stop]) ** 2).mean(-1) * (working - np.eye(len(cross)))).max(1)
+    magnitudes = np.abs(probes[..., ::4]).reshape(len(probes), -1)
+    clipped = (magnitudes >= 0.999 * magnitudes.max(1, keepdims=True)).mean(1)
+    sound = working & (hiss < _MAX_HISS * np.median(hiss[working])) & (clipped < 0.02 + 4 * np.median(clipped[working]))
+    sound &= agreement > _MIN_AGREEMENT * np.median(agreement[working])
+    return sound if sound.sum() > 1 else working
 
 
 def _repair(working: np.ndarray, gains: np.ndarray) -> Repair:

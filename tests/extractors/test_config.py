@@ -39,6 +39,7 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, text):
         ("direct: true\ndirect: false", "set twice"),
         ("model: !!python/object/apply:os.getcwd []", "not a readable config"),
         ("- a list", "holds no settings"),
+        ("", "holds no settings"),
         ("#" * 70000, "over 64 KiB"),
     ],
     ids=lambda value: value[:30],

@@ -38,6 +38,13 @@ def test_a_duplicated_microphone(extractor):
     assert fidelity(extractor.enhance(mixture[[0, 0]], RATE), clean[0]) > 8
 
 
+@pytest.mark.parametrize("fault", [lambda row: row + hiss(len(row), 0.05, 7), lambda row: (20 * row).clip(-1, 1)])
+def test_a_microphone_that_hisses_or_clips_is_left_out_of_several(fault):
+    mixture, extractor = noisy(4, gain=0.05)[0].copy(), EXTRACTORS["dolphin-net"]
+    mixture[2] = fault(mixture[2])
+    np.testing.assert_array_equal(extractor.enhance(mixture, RATE), extractor.enhance(mixture[[0, 1, 3]], RATE))
+
+
 def test_a_microphone_that_is_left_out_is_reported(caplog):
     EXTRACTORS["dolphin"].extract(noisy(3)[0] * np.float32([[1], [0], [1]]), RATE)
     assert "Leaving out channels [1]" in caplog.text
