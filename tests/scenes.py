@@ -26,11 +26,11 @@ def voice(index: int, seconds: float = 4.0) -> np.ndarray:
 
 
 class Desk:
-    """A line of microphones 12 cm long. Seat 0 is on the first one's side, seat 1 on the last's, seat 2 in front."""
+    """A line of microphones. Seat 0 is on the first one's side, seat 1 on the last's, seat 2 in front."""
 
-    def __init__(self, count: int = 2, seed: int = 0) -> None:
-        mics = np.outer(np.linspace(0, 0.12, count), [1, 0, 0])
-        room = random_room(np.random.default_rng(seed), mics, 24, rt60=0.18, front=True)
+    def __init__(self, count: int = 2, length: float = 0.12) -> None:
+        mics = np.outer(np.linspace(0, length, count), [1, 0, 0])
+        room = random_room(np.random.default_rng(0), mics, 24, rt60=0.18, front=True)
         lean = room.delays[:, -1] - room.delays[:, 0]
         seats = [lean.argmax(), lean.argmin(), 0]
         self.delays = room.delays[seats] - room.delays[seats][:, :1]

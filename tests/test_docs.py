@@ -11,6 +11,7 @@ import pytest
 from lhotse import CutSet
 
 from tests.corpora import array_cut, cli, require, save
+from tests.scenes import desk, gusts, voice
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -22,7 +23,7 @@ def prepare(folder: Path) -> None:
 
     ``audio/`` holds two-microphone meetings, listed with their supervisions in ``cuts.jsonl.gz`` and in the Kaldi
     directory ``data/dev``. ``clean/`` (also as ``clean.jsonl.gz``), ``noise/`` and ``rirs/`` hold mono speech, mono
-    noise and two-microphone responses.
+    noise and two-microphone responses. ``room/`` holds an array's ``speech``, its ``noise``, and their sum, ``noisy``.
     """
     for name in ("examples", "conf"):
         if (ROOT / name).exists():
@@ -36,6 +37,9 @@ def prepare(folder: Path) -> None:
     for n in range(3):
         save(folder / "noise" / f"noise{n}.wav", rng.normal(0, 0.05, 32000))
         save(folder / "rirs" / f"position{n}.wav", rng.normal(0, 0.2, (2, 800)) * np.exp(-np.arange(800) / 100))
+    speech, noise = desk().place(voice(0, 75), 2), desk().place(gusts(75), 1)
+    for name, samples in (("speech", speech), ("noise", noise), ("noisy", speech + noise)):
+        save(folder / "room" / name / "a.wav", samples)
     supervisions = [each for cut in meetings for each in cut.supervisions]
     tables = {
         "wav.scp": [f"{cut.id} audio/{cut.id}.wav" for cut in meetings],

@@ -30,13 +30,13 @@ class Tuning:
     speech_lift: float = 0.0  # added to the speech's estimated log level
     noise_colour: float = 0.0  # how far the noise GMM moves to the recording's mean noise spectrum
     bin_spectral: float = 1.0  # weight of the full-resolution Gaussians in a bin's log odds
-    stride: int = 1  # frames that share one search, which their overlap allows
     band_vote: float = 0.0  # weight of its band's log odds
+    stride: int = 1  # frames that share one search, which their overlap allows
     prior: float = 1.0  # weight of the log odds that start the fit to the recording
     trust: float = 1.0  # weight of that fit's evidence
     mmse: float = 1.0  # exponent of the MMSE gain
     mask: float = 0.0  # exponent of the final mask, as a second gain
-    noise_floor: float | None = None
+    noise_floor: float | None = None  # see Estimate.with_floor
 
 
 _PAPER = Tuning()

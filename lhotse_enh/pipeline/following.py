@@ -15,24 +15,27 @@ _HANDICAP, _BACKGROUND_HANDICAP = 0.05, 0.2  # a window's cost for all but the m
 _OVERLAP = 1600  # samples on either side of a change in which both talkers are kept
 
 
-def follow(block: Block, talkers: Talkers) -> list[Span]:
+def _choose(presence: np.ndarray) -> np.ndarray:
     """Whoever talks mostly while a stronger talker does is background, and hard to turn to. The others take turns."""
-    presence = (talkers.presence / np.maximum(0.4 * talkers.presence.max(1, keepdims=True), 0.7)).clip(max=1)
     stronger = np.zeros((len(presence), presence.shape[1] + 4))
     stronger[1:, 2:-2] = np.maximum.accumulate(presence[:-1], axis=0)
     before, after = np.maximum(stronger[:, :-4], stronger[:, 1:-3]), np.maximum(stronger[:, 3:-1], stronger[:, 4:])
     stronger = stronger[:, 2:-2]
-    busy, clear = (
-        np.maximum(np.minimum(before, after), stronger) > _FAINT,
-        presence > _CLEAR,
-    )  # short pauses are busy too
+    busy = np.maximum(np.minimum(before, after), stronger) > _FAINT  # a short pause counts too
+    clear = presence > _CLEAR
     background = 2 * (clear & busy).sum(1) > clear.sum(1)
     scores = presence - 0.2 * stronger
     never_alone = (clear & busy).sum(1) > np.maximum(0.6 * clear.sum(1), 7)
     always_there = ((stronger > _CLEAR) & (presence > 0.4)).sum(1) > np.maximum(0.3 * (stronger > _CLEAR).sum(1), 3)
     scores[never_alone | always_there] -= 1
     scores[1:] -= np.where(background, _BACKGROUND_HANDICAP, _HANDICAP)[1:, None]
-    path = _best_path(scores, _SWITCH, np.where(background, _SWITCH, 0.0))
+    return _best_path(scores, _SWITCH, np.where(background, _SWITCH, 0.0))
+
+
+def follow(block: Block, talkers: Talkers) -> list[Span]:
+    """A span for each turn. A change to a direction close by is taken as movement, within the turn."""
+    presence = (talkers.presence / np.maximum(0.4 * talkers.presence.max(1, keepdims=True), 0.7)).clip(max=1)
+    path = _choose(presence)
     places = talkers.delays[path]
     jumps = [at for at in np.flatnonzero(np.diff(path)) + 1 if not same_place(places[at - 1], places[at], ONE_TALKER)]
     heard = np.r_[-1, np.flatnonzero(presence[path, np.arange(len(path))] > _FAINT), len(path)]

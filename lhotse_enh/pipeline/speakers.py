@@ -8,7 +8,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.pipeline.audio import Reader
 from lhotse_enh.pipeline.microphones import untouched
 from lhotse_enh.pipeline.spans import Block, Span, Stretch, runs, same_place
-from lhotse_enh.pipeline.tracking import Talkers, find_talkers
+from lhotse_enh.pipeline.tracking import WINDOW, Talkers, find_talkers
 
 _ENOUGH = 4 * SAMPLING_RATE  # of a speaker talking alone, to tell the direction
 _LEAST = SAMPLING_RATE // 4
@@ -73,7 +73,7 @@ class Speakers:
                 self._direction(turn),
             )
             for index, span in enumerate(spans):
-                if start <= span.stop + _PAUSE and same_place(span.delays, delays):  # one beam serves both
+                if start <= span.stop + _PAUSE and same_place(span.delays, delays, 0.5):  # one beam serves both
                     spans[index] = replace(
                         span, stop=max(stop, span.stop), speaker=speaker if span.speaker == speaker else None
                     )
@@ -87,7 +87,11 @@ class Speakers:
         for index, span in enumerate(spans):
             if span.speaker is not None:
                 silent = timeline.only(timeline.speakers != span.speaker, block.origin, block.end)
-                spans[index] = replace(span, silent=tuple(silent))
+                alone = np.zeros(self._talkers.presence.shape[1], bool)
+                for start, stop in timeline.only(timeline.speakers == span.speaker, block.origin, block.end):
+                    alone[-((block.origin - start) // WINDOW) : (stop - block.origin) // WINDOW] = True
+                track = self._talkers.track(self._talkers.near(span.delays), alone)
+                spans[index] = replace(span, silent=tuple(silent), track=track)
         return _cover(spans, block.start, block.stop)
 
     def _direction(self, turn: int) -> np.ndarray:

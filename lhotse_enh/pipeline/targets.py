@@ -35,35 +35,40 @@ class Planner:
             talkers = find_talkers(block.audio)
             if speaker is None:
                 return follow(block, talkers)
-            spans = Speakers(self.timeline, self.reader, block, talkers).spans(self.needs_rival)
-            return [replace(span, track=talkers.track(span.delays[None])) for span in spans]
+            return Speakers(self.timeline, self.reader, block, talkers).spans(self.needs_rival)
         delays = given_delays(self.target, block.num_microphones)[block.repair.channels]
         span, sided = Span(block.start, block.stop, delays, speaker=speaker), self.target in ("first", "last")
         if not (sided or self.fine or self.needs_rival or self.mark_silence):
             return [span]
         talkers = find_talkers(block.audio)
-        if sided or self.fine:
-            delays = self._on_side(block, talkers) if sided else _corrected(delays, talkers)
-            near = [
-                each
-                for each in talkers.delays
-                if sided and same_place(each, delays, ONE_TALKER) and each[-1] * delays[-1] > 0
-            ]
-            span = replace(span, delays=delays, track=talkers.track(np.array(near or [delays])))
+        if sided:
+            delays = self._on_side(block, talkers)
+            places = talkers.near(delays)
+            span = replace(
+                span,
+                delays=delays,
+                track=talkers.track(places[places[:, -1] * delays[-1] >= delays[-1] ** 2 / 2], wary=True),
+            )
+        elif self.fine:
+            delays = _corrected(delays, talkers)
+            span = replace(span, delays=delays, track=talkers.track(delays[None], wary=True))
         silent = _only_others(talkers, delays, block.origin) if self.mark_silence else ()
         return [replace(span, rival=talkers.rival_of(delays), silent=silent)]
 
     def _on_side(self, block: Block, talkers: Talkers) -> np.ndarray:
         """The side's direction, which changes only when speech shows there."""
         lean = talkers.delays[:, -1] * (1 if self.target == "first" else -1)
+        middle = (
+            min(SAME_PLACE, np.ptp(lean) / 4) if len(lean) > 1 else SAME_PLACE / 2
+        )  # a small array has small delays
         key = block.repair.channels.tobytes()
-        ours = np.flatnonzero((lean > SAME_PLACE) & (talkers.presence.max(1) > 0.5) & (talkers.shares > 0.03))
+        ours = np.flatnonzero((lean > middle) & (talkers.presence.max(1) > 0.5) & (talkers.shares > 0.03))
         if len(ours):
             self._held[key] = talkers.delays[ours[0]]
         if key in self._held:
             return self._held[key]
-        middle = np.flatnonzero(lean >= -SAME_PLACE)  # nobody has spoken on that side yet
-        return talkers.delays[middle[0]] if len(middle) else -talkers.delays[0]
+        rest = np.flatnonzero(lean >= -middle)  # nobody has spoken on that side yet
+        return talkers.delays[rest[0]] if len(rest) else -talkers.delays[0]
 
 
 def given_delays(target: Target, num_microphones: int) -> np.ndarray:

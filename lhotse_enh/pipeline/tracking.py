@@ -37,24 +37,40 @@ class Talkers:
     shares: np.ndarray  # (talkers,) of the speech, by loudness
     csp: np.ndarray  # (microphones - 1, windows, lags)
 
-    def track(self, places: np.ndarray) -> np.ndarray | None:
+    def track(self, places: np.ndarray, alone: np.ndarray | None = None, wary: bool = False) -> np.ndarray | None:
         """(windows, microphones): the delays of one talker near (places, microphones), or None if they sit still.
 
         Each window's own CSP peak wanders in noise too, but from one window to the next. Movement is slower.
+        If ``alone`` flags the windows in which only this talker speaks, only they count. A ``wary`` search
+        stays clear of the other directions, lest it turn to somebody who is not wanted.
         """
         pairs, windows = np.arange(len(self.csp))[:, None], np.arange(self.csp.shape[1])
-        lags = np.searchsorted(_LAGS, (places - places[:, :1])[:, 1:] - 1e-9).clip(_SWAY, len(_LAGS) - _SWAY - 1)
-        near = self.csp[pairs, :, lags[..., None] + np.arange(-_SWAY, _SWAY + 1)]  # (places, pairs, lags, windows)
+        places = places - places[:, :1]
+        gaps = np.abs(self.delays[:, None] - places).max(2).min(1) / (_LAGS[1] - _LAGS[0])
+        others = gaps[(gaps > 2.5) & (self.shares > 0.1) & wary]
+        sway = int(np.min(others / 2 - 1, initial=_SWAY))
+        lags = np.searchsorted(_LAGS, places[:, 1:] - 1e-9).clip(sway, len(_LAGS) - sway - 1)
+        near = self.csp[pairs, :, lags[..., None] + np.arange(-sway, sway + 1)]  # (places, pairs, lags, windows)
         heights = near.max(2).mean(1)
-        nearest, weights = heights.argmax(0), heights.max(0).clip(0).astype(float) ** 3 + 1e-30
-        peaks = _LAGS[lags[nearest] + near.argmax(2)[nearest, :, windows] - _SWAY]
+        nearest, weights = (
+            heights.argmax(0),
+            heights.max(0).clip(0).astype(float) ** 3 * (True if alone is None else alone) + 1e-100,
+        )
+        peaks = _LAGS[lags[nearest] + near.argmax(2)[nearest, :, windows] - sway]
         smoothing = weights * 0.4 ** np.abs(windows[:, None] - windows)
         slow = smoothing / smoothing.sum(1, keepdims=True) @ peaks
         drift, jitter = (
             np.average(gap**2, 0, weights).max() for gap in (slow - np.average(slow, 0, weights), peaks - slow)
         )
-        moves = len(places) > 1 or drift > max(_STEADY * jitter, (SAME_PLACE / 4) ** 2)
-        return np.pad(slow, ((0, 0), (1, 0))) if moves else None
+        moves = drift > max(_STEADY * jitter, (SAME_PLACE / 4) ** 2) or (len(places) > 1 and alone is None)
+        return np.pad(slow, ((0, 0), (1, 0))) if moves and weights.max() > 1e-50 else None
+
+    def near(self, delays: np.ndarray) -> np.ndarray:
+        """``delays``, and the directions that may be the same talker after moving."""
+        others = [
+            each for each in self.delays if same_place(each, delays, ONE_TALKER) and not same_place(each, delays, 0.1)
+        ]
+        return np.array([delays, *others])
 
     def rival_of(self, delays: np.ndarray) -> np.ndarray | None:
         others = (other for other, share in zip(self.delays, self.shares, strict=True) if share > 0.1)

@@ -20,6 +20,15 @@ def conversation(second_starts, gain=1.0, count=2):
     return sum(parts) + hiss(parts[0].shape), [part[0] for part in parts]
 
 
+def moving(*path):
+    """A voice with no echoes, whose delay in samples goes from one value to another."""
+    source, delays = voice(0, 8), np.linspace(*path, 8 * RATE)
+    mixture = np.stack([source, 0 * source])
+    for lag in range(-20, 21):
+        mixture[1] += np.roll(source, lag) * np.sinc(lag - delays)
+    return source, mixture + hiss(mixture.shape)
+
+
 def run(extractor, mixture, turns=(), start=0.0, stop=None):
     whole, directions = Excerpt.whole(mixture, RATE), []
     excerpt = Excerpt(
@@ -60,11 +69,8 @@ def test_auto_keeps_a_quiet_talker_who_takes_a_turn(extractor):
     ("target", "path"), [("auto", (-5, 5)), ("auto", (1.5, 2.5)), ("first", (2, 4)), ("front", (1.2, 1.2))]
 )
 def test_a_talker_who_moves_or_sits_a_little_off_is_kept(extractor, target, path):
-    source, delays = voice(0, 8), np.linspace(*path, 8 * RATE)
-    mixture = np.stack([source, 0 * source])
-    for lag in range(-20, 21):
-        mixture[1] += np.roll(source, lag) * np.sinc(lag - delays)
-    output = extractor.replace(target=target).enhance(mixture + hiss(mixture.shape), RATE)
+    source, mixture = moving(*path)
+    output = extractor.replace(target=target).enhance(mixture, RATE)
     assert min(fidelity(*pair) for pair in zip(np.split(output, 4), np.split(source, 4), strict=True)) > 6
 
 
@@ -93,6 +99,22 @@ def test_all_supervised_speakers_are_kept_even_in_overlap(extractor, second_star
     output, directions = run(extractor, mixture, [Turn("a", 0, 4), Turn("b", second_starts, second_starts + 4)])
     assert fidelity(output, mixture[0]) > 7
     assert sorted(np.sign(each.delays[1]) for each in directions) == [-1, 1]
+
+
+def test_talkers_stay_apart_on_a_tiny_array():
+    room, extractor = desk(2, 0.02), EXTRACTORS["dolphin-net"]
+    ours = room.place(voice(0), 0, 0, 6)
+    mixture = ours + 1.3 * room.place(voice(1), 1, 2, 6) + hiss(ours.shape)
+    supervised = run(extractor, mixture, [Turn("a", 0, 4), Turn("b", 2, 6, keep=False)], 0, 4)[0]
+    wanted = ours[0, : 4 * RATE]
+    for output in (supervised, extractor.replace(target="first").enhance(mixture, RATE)[: 4 * RATE]):
+        assert fidelity(output, wanted) > fidelity(mixture[0, : 4 * RATE], wanted) + 4
+
+
+def test_a_supervised_speaker_who_moves_is_kept():
+    source, mixture = moving(1, 4)
+    output = run(EXTRACTORS["dolphin-net"], mixture, [Turn("a", 0, 8)])[0]
+    assert min(fidelity(*pair) for pair in zip(np.split(output, 4), np.split(source, 4), strict=True)) > 6
 
 
 def test_a_speaker_who_is_never_alone_gets_the_direction_that_is_left():
