@@ -14,9 +14,10 @@ import click
 import numpy as np
 
 import lhotse_enh
-from lhotse_enh import ArrayExtractor
+from lhotse_enh import ArrayExtractor, DolphinNetFbank
 
 _DONE = "result.json"
+_NETWORK_ONLY = ("extractors/network.py", "methods/dolphin_net.py", "models/bundled/network.npz")
 may_run = ContextVar("may_run", default=True)  # if not, a stage that has not finished raises Unfinished
 
 
@@ -36,14 +37,17 @@ def digest(*parts: object) -> str:
 
 
 @functools.cache
-def _package() -> str:
+def _package(with_network: bool) -> str:
     root = Path(lhotse_enh.__file__).parent
-    return digest(*sorted(path for pattern in ("*.py", "*.npz") for path in root.rglob(pattern)))
+    files = {path for pattern in ("*.py", "*.npz") for path in root.rglob(pattern)}
+    return digest(*sorted(files if with_network else files - {root / name for name in _NETWORK_ONLY}))
 
 
 def version_of(extractor: ArrayExtractor) -> str:
     """Changes with the settings, and, unless the extractor enhances nothing, with the package's code and models."""
-    return digest(extractor.fingerprint(), _package() if extractor.method() else None)
+    return digest(
+        extractor.fingerprint(), _package(isinstance(extractor, DolphinNetFbank)) if extractor.method() else None
+    )
 
 
 def stage(parent: Path, name: str, key: str, run: Callable[[Path], Any]) -> tuple[Path, Any]:

@@ -47,8 +47,8 @@ def test_refusals(tmp_path, scenes, monkeypatch):
 
 def test_quality_of_a_scaled_and_of_a_filtered_target():
     speech = voice(1)
-    assert quality.measure(2 * speech, speech) == pytest.approx((0, 20 * np.log10(2)), abs=1e-6)
+    assert quality.measure(2 * speech, speech) == pytest.approx((0, 0, 20 * np.log10(2)), abs=1e-6)
     hiss = np.random.default_rng(0).normal(size=RATE)
     cepstrum = 0.5 ** np.arange(1, 13) / np.arange(1, 13) / 2  # of log |1 - z / 2|
-    distortion, _ = quality.measure(np.convolve(hiss, [1, -0.5])[:RATE], hiss)
+    distortion, *_ = quality.measure(np.convolve(hiss, [1, -0.5])[:RATE], hiss)
     assert distortion == pytest.approx(10 / np.log(10) * np.sqrt(2 * np.sum(cepstrum**2)), rel=0.02)
