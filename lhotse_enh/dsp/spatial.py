@@ -201,6 +201,29 @@ def beamform(planes: np.ndarray, statistics: np.ndarray, tradeoff: float) -> np.
     return beam
 
 
+@kernel
+def add_contrast(planes: np.ndarray, turns: np.ndarray, weight: float, odds: np.ndarray) -> None:
+    """Add the share of each bin's power in a beam at the target, less that in the beam that ``turns`` steer."""
+    count, frames = planes.shape[1], planes.shape[3]
+    ours, theirs, total = np.empty((2, frames), f32), np.empty((2, frames), f32), np.empty(frames, f32)
+    for index in range(len(planes)):
+        apply_weights(planes[index], np.ones(count, np.complex64), ours)
+        apply_weights(planes[index], turns[:, index].conj(), theirs)
+        total[:] = floors.POWER
+        for channel in range(count):
+            for part in range(2):
+                for t in range(frames):
+                    total[t] += planes[index, channel, part, t] * planes[index, channel, part, t]
+        for t in range(frames):
+            gap = (
+                ours[0, t] * ours[0, t]
+                + ours[1, t] * ours[1, t]
+                - theirs[0, t] * theirs[0, t]
+                - theirs[1, t] * theirs[1, t]
+            )
+            odds[index, t] += f32(weight / count) * gap / total[t]
+
+
 def new_statistics(planes: np.ndarray) -> np.ndarray:
     """Zeros of (bins, shapes and covariances, target and rest, channels, channels)."""
     return np.zeros((len(planes), 2, 2, planes.shape[1], planes.shape[1]), np.complex128)

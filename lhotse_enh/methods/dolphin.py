@@ -25,6 +25,7 @@ class Tuning:
     """How far each piece of evidence is believed. The defaults are the paper's: all of it, once."""
 
     bias: float = 0.0  # added to the location's log odds
+    contrast: float = 0.0  # weight of the other talker's direction, where that is known; see spatial.add_contrast
     band_location: float = 1.0  # their weight once pooled into bands, where many bins have voted
     softening: float = 1.0  # multiplies the temperature
     speech_lift: float = 0.0  # added to the speech's estimated log level
@@ -50,6 +51,20 @@ _TUNINGS = {  # by whether the location model is measured, and whether the gains
         _GENERIC, speech_lift=1.0, band_vote=0.8, prior=0.7, mmse=0.3, mask=0.25, noise_floor=NOISE_FLOOR
     ),
 }
+_AGAINST_A_SPEAKER = replace(  # when supervisions say that the noise is another talker, and no model knows the room
+    _GENERIC,
+    bias=-0.9,
+    contrast=2.5,
+    softening=3.5,
+    speech_lift=1.0,
+    noise_colour=0.35,
+    bin_spectral=0.5,
+    band_vote=0.5,
+    prior=2.1,
+    mmse=0.2,
+    mask=0.2,
+    noise_floor=NOISE_FLOOR,
+)
 
 
 class Calibration(NamedTuple):
@@ -104,8 +119,10 @@ class Dolphin:
         """Enhance with a calibration from earlier audio, or with one from these frames."""
         planes, bands = steered.planes, self.model.bands
         location = known.location if known else self.model.locations[self.model.likeliest_location(planes)]
-        tuning = _TUNINGS[location.measured, self.direct and self.variant == "fb"] if self.additions else _PAPER
+        tuning = self._tuning(location, steered)
         odds = location.odds(planes, 1.0, tuning.bias)  # step 1
+        if steered.rival is not None and tuning.contrast:
+            spatial.add_contrast(planes, self.framing.turns(steered.rival), tuning.contrast, odds)
         odds[:, steered.silent] = RULED_OUT
         beam = maps.delay_and_sum(planes)
         powers = maps.power(beam)
@@ -129,6 +146,13 @@ class Dolphin:
         estimate = self._estimate(beam, powers, gains, spatial.level_gain(statistics))
         floor = None if known else tuning.noise_floor  # a frame on its own has no mean power
         return estimate.with_floor(floor), Calibration(location, offsets, statistics)
+
+    def _tuning(self, location: Location, steered: Steered) -> Tuning:
+        if not self.additions:
+            return _PAPER
+        if steered.speaker is not None and steered.rival is not None and not location.measured:
+            return _AGAINST_A_SPEAKER
+        return _TUNINGS[location.measured, self.direct and self.variant == "fb"]
 
     def _offsets(self, split: np.ndarray, tuning: Tuning) -> np.ndarray:
         """The GMMs hold levels, so each is moved to that of the power which the location gives its source."""

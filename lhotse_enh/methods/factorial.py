@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from lhotse_enh.dsp import floors, maps, mel, spatial, vts
-from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Steered
 from lhotse_enh.models.model import Model
@@ -70,7 +70,7 @@ class Factorial:
         evidence = location.odds(planes, 0.5 if steered.rival is None else 0.25)
         evidence -= 0.5 * evidence.mean(1, keepdims=True)
         if steered.rival is not None:
-            _add_contrast(planes, self.framing.turns(steered.rival), _CONTRAST, evidence)
+            spatial.add_contrast(planes, self.framing.turns(steered.rival), _CONTRAST, evidence)
         for _ in range(2):
             votes = maps.pool(evidence, bands)
             votes = 2 * (votes + votes.mean(0)) - _CAUTION
@@ -127,29 +127,6 @@ def aliasing(rival: np.ndarray | None, framing: Framing, num_bands: int) -> np.n
     count = len(rival)
     likeness = (np.abs(framing.turns(rival).sum(0)) ** 2 - count) / (count * (count - 1))
     return (mel.pooling(framing.num_bins, num_bands) @ likeness.clip(0)).clip(max=1)
-
-
-@kernel
-def _add_contrast(planes: np.ndarray, turns: np.ndarray, weight: float, odds: np.ndarray) -> None:
-    """Add the share of each bin's power in a beam at the target, less that in the beam that ``turns`` steer."""
-    count, frames = planes.shape[1], planes.shape[3]
-    ours, theirs, total = np.empty((2, frames), f32), np.empty((2, frames), f32), np.empty(frames, f32)
-    for index in range(len(planes)):
-        spatial.apply_weights(planes[index], np.ones(count, np.complex64), ours)
-        spatial.apply_weights(planes[index], turns[:, index].conj(), theirs)
-        total[:] = floors.POWER
-        for channel in range(count):
-            for part in range(2):
-                for t in range(frames):
-                    total[t] += planes[index, channel, part, t] * planes[index, channel, part, t]
-        for t in range(frames):
-            gap = (
-                ours[0, t] * ours[0, t]
-                + ours[1, t] * ours[1, t]
-                - theirs[0, t] * theirs[0, t]
-                - theirs[1, t] * theirs[1, t]
-            )
-            odds[index, t] += f32(weight / count) * gap / total[t]
 
 
 def _smooth(values: np.ndarray) -> np.ndarray:

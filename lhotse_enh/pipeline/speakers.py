@@ -62,7 +62,7 @@ class Speakers:
         self._timeline, self._reader, self._block, self._talkers = timeline, reader, block, talkers
         self._heard: dict[int, np.ndarray | None] = {}
 
-    def spans(self, needs_rival: bool) -> list[Span]:
+    def spans(self) -> list[Span]:
         """Spans that cover the block. Those of different speakers overlap where the speakers do."""
         timeline, block = self._timeline, self._block
         spans: list[Span] = []
@@ -82,7 +82,7 @@ class Speakers:
                     start = max(start, span.stop)
             else:
                 others = timeline.overlapping(turn)
-                rival = self._direction(others[0]) if needs_rival and len(others) else None
+                rival = self._direction(others[0]) if len(others) else None
                 spans += [Span(start, stop, delays, rival, speaker)] * (start < stop)
         for index, span in enumerate(spans):
             if span.speaker is not None:

@@ -21,7 +21,7 @@ class Planner:
 
     reader: Reader
     target: Target
-    needs_rival: bool = False
+    needs_rival: bool = False  # track the other talker even where the target's direction is given
     mark_silence: bool = False  # also say where only others talk
     fine: bool = False  # the method's beam is so narrow that even a given direction must be corrected by tracking
     _held: dict[bytes, np.ndarray] = field(default_factory=dict)  # the side's talker, for each set of microphones
@@ -35,7 +35,7 @@ class Planner:
             talkers = find_talkers(block.audio)
             if speaker is None:
                 return follow(block, talkers)
-            return Speakers(self.timeline, self.reader, block, talkers).spans(self.needs_rival)
+            return Speakers(self.timeline, self.reader, block, talkers).spans()
         delays = given_delays(self.target, block.num_microphones)[block.repair.channels]
         span, sided = Span(block.start, block.stop, delays, speaker=speaker), self.target in ("first", "last")
         if not (sided or self.fine or self.needs_rival or self.mark_silence):
