@@ -14,7 +14,7 @@ from recipes.common.systems import METHODS, FrontEnd, Ours, Output, Score, enhan
 from recipes.peers.others import AuxIva, Gtcrn, MaskBeamformer
 from recipes.peers.picture import draw
 
-ONE_MICROPHONE, ROOM_TRAINED = "one microphone", "dolphin, trained for the room"
+ONE_MICROPHONE = "one microphone"
 _LEGEND = """\
 Word error rates are in percent, with 95% bootstrap intervals over utterances. Speed is the audio's length over the CPU
 time from samples to enhanced samples, on one thread, after a warm-up call. Memory is the growth of the peak resident
@@ -23,14 +23,17 @@ size of a fresh process that has already imported torch and lhotse."""
 Chain = dict[str, FrontEnd]  # front ends in series, by name
 
 
-def contenders(target: str, gtcrn: Path | None, model: Path | None) -> dict[str, Chain]:
-    chains: list[Chain] = [{ONE_MICROPHONE: Ours(make_extractor("none"))}, {"AuxIVA": AuxIva()}]
-    chains.append(beamformer := {"cACGMM beamformer": MaskBeamformer()})
+def contenders(target: str, gtcrn: Path | None, models: list[tuple[str, Path]]) -> dict[str, Chain]:
+    separators: list[Chain] = [{"AuxIVA": AuxIva()}, {"cACGMM beamformer": MaskBeamformer()}]
+    chains = [{ONE_MICROPHONE: Ours(make_extractor("none"))}, *separators]
     if gtcrn:
-        chains += [denoiser := {"GTCRN": Gtcrn.checked(gtcrn)}, beamformer | denoiser]
+        denoiser: Chain = {"GTCRN": Gtcrn.checked(gtcrn)}
+        chains += [denoiser, *(separator | denoiser for separator in separators)]
     chains += [{method: Ours(make_extractor(method, target=target))} for method in METHODS]
-    if model:
-        chains.append({ROOM_TRAINED: Ours(make_extractor("dolphin", target=target, model=model))})
+    for name, model in models:
+        extractor = make_extractor("dolphin", target=target, model=model)
+        extractor.method()  # a model that does not load stops the run here
+        chains.append({f"dolphin, {name}": Ours(extractor)})
     return {" + ".join(chain): chain for chain in chains}
 
 
@@ -60,7 +63,14 @@ def race(work: Path, scene: Scene, chain: Chain, judges: list[str]) -> tuple[Out
 )
 @click.option("--judge", "judges", type=click.Choice(list(JUDGES)), multiple=True, help="The recogniser [both].")
 @click.option("--gtcrn", type=PATH, help="GTCRN's gtcrn_simple.onnx; without it the denoiser's rows are left out.")
-@click.option("--model", type=PATH, help="A DOLPHIN model for the first scene's room; it adds a row there.")
+@click.option(
+    "--model",
+    "models",
+    type=(str, PATH),
+    metavar="NAME FILE",
+    multiple=True,
+    help="A DOLPHIN model for the first scene's room; it adds the row 'dolphin, NAME' there.",
+)
 @click.option("--picture", type=PATH, help="Draw the first judge's figures to this PNG.")
 @click.option("--finished-only", is_flag=True, help="Run nothing, and report what earlier runs have finished.")
 @only_option
@@ -68,7 +78,7 @@ def main(
     scenes: list[tuple[Path, str]],
     judges: list[str],
     gtcrn: Path | None,
-    model: Path | None,
+    models: list[tuple[str, Path]],
     picture: Path | None,
     finished_only: bool,
     only: list[str],
@@ -77,10 +87,10 @@ def main(
     """Races our methods against the peers, on any transcribed array audio."""
     may_run.set(not finished_only)
     judges = list(judges or JUDGES)
-    names = chosen(contenders("auto", gtcrn, model), only)
+    names = chosen(contenders("auto", gtcrn, models), only)
     races = []
     for index, (path, target) in enumerate(scenes):
-        chains = contenders(target, gtcrn, None if index else model)
+        chains = contenders(target, gtcrn, [] if index else models)
         races.append((read_scene(path), target, {name: chains[name] for name in names if name in chains}))
     sections, drawn = [], dict[str, dict[str, Score]]()
     for scene, target, chains in races:
@@ -94,7 +104,7 @@ def main(
                 drawn.setdefault(title, {})[name] = scores[judges[0]]
         sections += [f"## {title}", scene.summary, table(["", *judges, "Times real time", "Memory, MB"], rows)]
     if picture and drawn:
-        draw(picture, judges[0], drawn, (*METHODS, ROOM_TRAINED))
+        draw(picture, judges[0], drawn, [name for name in names if name.startswith(METHODS)])
     return ["Our methods and the peers", _LEGEND, *sections]
 
 

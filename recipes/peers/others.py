@@ -51,10 +51,10 @@ class AuxIva:
 class MaskBeamformer:
     """ssspy's cACGMM. Each class's mask steers a Souden MVDR, and its square root then weights the beam."""
 
-    stft: Stft = Stft(2048, 512)
+    stft: Stft = Stft(1024, 256)
     iterations: int = 10
-    classes: int = 3
-    alignment: str = "amplitude_score"
+    classes: int = 2  # with two microphones; each further one adds a class
+    alignment: str = "posterior_score"
     rounds: int = 3  # of matching the classes across frequencies
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ class MaskBeamformer:
 
         spectra = self.stft(samples)
         mixture = CACGMM(
-            self.classes,
+            self.classes + len(samples) - 2,
             permutation_alignment=self.alignment,
             global_iter=self.rounds,
             record_loss=False,

@@ -23,7 +23,7 @@ def test_a_tiny_race(tmp_path, heard):
     assert (stages, [row[0] for row in rows(partial, "dolphin")]) == ([], [whisper, "not run"])
 
 
-@pytest.mark.parametrize("separator", [others.AuxIva(), others.MaskBeamformer(classes=2)], ids=repr)
+@pytest.mark.parametrize("separator", [others.AuxIva(), others.MaskBeamformer()], ids=repr)
 def test_the_separators_separate(separator):
     rng = np.random.default_rng(0)
     sources = rng.normal(size=(2, 48000)) * np.repeat(rng.random((2, 12)) ** 4, 4000, axis=1)
