@@ -67,11 +67,8 @@ class Speakers:
         timeline, block = self._timeline, self._block
         spans: list[Span] = []
         for turn in timeline.kept(block.start, block.stop):
-            speaker, (start, stop), delays = (
-                timeline.speakers[turn],
-                timeline.bounds[turn].tolist(),
-                self._direction(turn),
-            )
+            speaker, delays = timeline.speakers[turn], self._direction(turn)
+            start, stop = timeline.bounds[turn].tolist()
             for index, span in enumerate(spans):
                 if start <= span.stop + _PAUSE and same_place(span.delays, delays, 0.5):  # one beam serves both
                     spans[index] = replace(
@@ -81,9 +78,10 @@ class Speakers:
                 if span.speaker == speaker:  # a speaker's own overlapping turns count once
                     start = max(start, span.stop)
             else:
-                others = timeline.overlapping(turn)
-                rival = self._direction(others[0]) if len(others) else None
-                spans += [Span(start, stop, delays, rival, speaker)] * (start < stop)
+                if start < stop:
+                    others = timeline.overlapping(turn)
+                    rival = self._direction(others[0]) if len(others) else None
+                    spans.append(Span(start, stop, delays, rival, speaker))
         for index, span in enumerate(spans):
             if span.speaker is not None:
                 silent = timeline.only(timeline.speakers != span.speaker, block.origin, block.end)
@@ -115,7 +113,8 @@ class Speakers:
         """From where the speaker talks alone: in the turn itself if that is enough, since people move."""
         if turn not in self._heard:
             timeline, (start, stop) = self._timeline, self._nearby(turn)
-            if (start, stop) == (self._block.origin, self._block.end) and not len(timeline.overlapping(turn)):
+            whole_turn = not len(timeline.overlapping(turn))
+            if whole_turn and (start, stop) == (self._block.origin, self._block.end):
                 return self._talkers.delays[0]  # the usual cut of one utterance
             alone = timeline.only(timeline.speakers == timeline.speakers[turn], start - _REACH, stop + _REACH)
             pieces, total = [], 0
@@ -127,7 +126,6 @@ class Speakers:
                 first = min(max((start + stop - length) // 2, first), last - length)
                 pieces.append(self._read(first, first + length))
                 total += length
-            whole_turn = not len(timeline.overlapping(turn))
             self._heard[turn] = find_talkers(np.hstack(pieces)).delays[0] if total >= _LEAST or whole_turn else None
         return self._heard[turn]
 

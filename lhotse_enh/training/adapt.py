@@ -64,11 +64,8 @@ class _Adaptation:
     """Recordings share a new location model when the same old one suits them best."""
 
     def __init__(self, start: Model, seed: int) -> None:
-        self.start, self.teacher, self.rng = (
-            start,
-            DolphinNetFbank().replace(noise_floor=None).method(),
-            np.random.default_rng(seed),
-        )
+        self.start, self.rng = start, np.random.default_rng(seed)
+        self.teacher = DolphinNetFbank().replace(noise_floor=None).method()
         self.places: dict[int, list[fitting.Places]] = defaultdict(lambda: [fitting.Places(seed) for _ in range(2)])
         self.noise = fitting.Spectra(start.framing.num_bins, start.num_bands)
         self.speech_power, self.num_frames = np.zeros(start.num_bands), 0

@@ -12,8 +12,8 @@ import torch
 
 from lhotse_enh.simulation.rooms import random_array, random_room
 from recipes.network import noises
+from recipes.network.noises import RATE
 
-RATE = 16000
 CLIP = 8 * RATE
 NUM_SOURCES = 8
 TAPS = 9600

@@ -10,8 +10,7 @@ import soxr
 
 from lhotse_enh import read_cuts
 from lhotse_enh.corpus import load_audio
-
-RATE = 16000
+from recipes.common.judges import RATE
 
 
 def cpu_seconds(function: Callable[..., object], *arguments: object) -> float:
