@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class DolphinNetFbankConfig(ArrayConfig):
     gain_floor: float = 0.02  # the least amplitude gain after the beamformer; 1 leaves only the beamformer
     noise_floor: float | None = 32.0  # dB below the target's mean power; noise is not taken further down
+    dereverberate: bool = True
 
     RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1), "noise_floor": (0, 100)}
 
@@ -31,9 +32,9 @@ class DolphinNetFbank(ArrayExtractor):
         from lhotse_enh.methods.dolphin_net import DolphinNet
         from lhotse_enh.models.network import Network
 
-        return DolphinNet(
-            cached(Network.load, self.config.model, "network"), self.config.gain_floor, self.config.noise_floor
-        )
+        config = self.config
+        network = cached(Network.load, config.model, "network")
+        return DolphinNet(network, config.gain_floor, config.noise_floor, config.dereverberate)
 
     def planner(self, excerpt: Excerpt) -> "Planner":
         return replace(super().planner(excerpt), fine=True)

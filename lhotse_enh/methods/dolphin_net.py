@@ -1,14 +1,14 @@
 """DOLPHIN with a network as its spectral prior.
 
-The network's first stage guesses the target's mask. That is enough to fit location models to the recording and
-steer a beamformer. The second stage sees the result and sets the gains, bin by bin.
+Late reverberation goes first. The network's first stage then guesses the target's mask, which is enough to fit
+location models to the recording and steer a beamformer. The second stage sees the result and sets the gains.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lhotse_enh.dsp import compiled, floors, maps, spatial
+from lhotse_enh.dsp import compiled, dereverb, floors, maps, spatial
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
 from lhotse_enh.dsp.stft import Framing
@@ -24,6 +24,7 @@ class DolphinNet:
     network: Network
     gain_floor: float
     noise_floor: float | None
+    dereverberate: bool
 
     @property
     def framing(self) -> Framing:
@@ -31,6 +32,8 @@ class DolphinNet:
 
     def __call__(self, steered: Steered) -> Estimate:
         network, planes = self.network, steered.planes
+        if self.dereverberate:
+            planes = dereverb.dereverberate(planes, self.framing)
         bands = maps.mel_bands(len(planes), network.settings.num_bands)
         (first,), state = network.stages["prior"](_steered_maps(planes, bands))
         first[:, steered.silent] = RULED_OUT

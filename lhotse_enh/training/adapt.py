@@ -65,7 +65,7 @@ class _Adaptation:
 
     def __init__(self, start: Model, seed: int) -> None:
         self.start, self.rng = start, np.random.default_rng(seed)
-        self.teacher = DolphinNetFbank().replace(noise_floor=None).method()
+        self.teacher = DolphinNetFbank().replace(noise_floor=None, dereverberate=False).method()
         self.places: dict[int, list[fitting.Places]] = defaultdict(lambda: [fitting.Places(seed) for _ in range(2)])
         self.noise = fitting.Spectra(start.framing.num_bins, start.num_bands)
         self.speech_power, self.num_frames = np.zeros(start.num_bands), 0

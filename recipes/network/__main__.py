@@ -75,7 +75,6 @@ def main(
     kind, settings = PARTS[part]
     device, jobs = "cuda" if torch.cuda.is_available() else "cpu", os.cpu_count() or 1
     torch.manual_seed(0)
-    torch.backends.cuda.matmul.allow_tf32 = True
     network = kind(settings) if start == "new" else kind.load(None if start == "bundled" else start)
     rate = rate or (2e-3 if start == "new" else 1e-4 if device == "cpu" else 5e-4)
     (speakers, held_speakers), (noises, held_noises) = load(speech, hours, True), load(noise, hours, False)

@@ -9,7 +9,8 @@ import functools
 import torch
 from torch import Tensor
 
-from lhotse_enh.dsp import floors, mel
+from lhotse_enh.dsp import dereverb, floors, mel
+from lhotse_enh.dsp.stft import Framing
 from recipes.network.layers import MaskNetwork, PresenceNetwork, Stage
 from recipes.network.mixer import Batch
 
@@ -43,6 +44,24 @@ def _run(stage: Stage, maps: list[Tensor], state: Tensor | float = 0.0) -> tuple
     return stage(torch.stack(maps, 1), state)
 
 
+def dereverberate(spectra: Tensor, framing: Framing) -> Tensor:
+    count, frames = spectra.shape[1], spectra.shape[3]
+    taps, parts = dereverb.num_taps(framing, count, frames), []
+    for number in sorted(set(taps.tolist()), reverse=True):
+        now = spectra[:, :, taps == number].transpose(1, 2).contiguous()
+        if number:
+            lags = range(dereverb.DELAY, dereverb.DELAY + number)
+            past = torch.cat([torch.nn.functional.pad(now, (lag, -lag)) for lag in lags], 2)
+            power = _power(now).sum(2, keepdim=True)
+            weighted = past * torch.rsqrt(power + dereverb.QUIET * power.mean(-1, keepdim=True) + floors.POWER)
+            matrix, cross = (weighted @ past.mH).cdouble(), (weighted @ now.mH).cdouble()
+            eye = torch.eye(count * number, device=spectra.device)
+            filters = torch.linalg.solve(matrix + floors.BEAM_LOADING * (_trace(matrix) + floors.WEIGHT) * eye, cross)
+            now = now - filters.cfloat().mH @ past
+        parts.append(now)
+    return torch.cat(parts, 1).transpose(1, 2)
+
+
 def _steered_maps(spectra: Tensor, pool: Tensor) -> list[Tensor]:
     count = spectra.shape[1]
     sides = torch.sign(torch.arange(count, device=spectra.device) - (count - 1) / 2)[:, None, None]
@@ -73,12 +92,12 @@ class _Outer:
 
     def covariances(self, weights: Tensor) -> Tensor:
         """(batch, bins, classes, frames) to (batch, bins, classes, microphones, microphones)."""
-        packed = (weights[:, :, :, None] * self.values[:, :, None]).sum(-1).unflatten(-1, (self.count, self.count))
+        packed = (weights @ self.values.mT).unflatten(-1, (self.count, self.count))
         return torch.complex(packed + packed.mT, packed - packed.mT) / 2
 
     def forms(self, matrices: Tensor) -> Tensor:
         """The quadratic form of each Hermitian matrix, as (batch, bins, classes, frames)."""
-        return ((matrices.real + matrices.imag).flatten(-2)[..., None] * self.values[:, :, None]).sum(-2)
+        return (matrices.real + matrices.imag).flatten(-2) @ self.values
 
 
 def _trace(matrices: Tensor) -> Tensor:
@@ -157,6 +176,7 @@ def mask_loss(network: MaskNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
     settings = network.settings
     framing = settings.frame_length, settings.frame_shift
     spectra, target = stft(batch.mixture, *framing), stft(batch.target, *framing)
+    spectra = dereverberate(spectra, Framing(*framing))
     enhanced, first = enhance(network, spectra)
     audio = torch.istft(enhanced, *framing, window=_window(framing[0], spectra.device))
     heard, wanted = stft(audio, 512, 160), stft(batch.target[:, : audio.shape[1]], 512, 160)

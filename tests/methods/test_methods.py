@@ -45,13 +45,13 @@ def test_a_lone_talker_is_left_alone(name):
 
 @pytest.mark.parametrize("count", [2, 5])
 def test_the_compiled_network_matches_the_one_that_is_trained(count):
-    method, mixture = DolphinNetFbank().replace(gain_floor=0, noise_floor=None).method(), noisy(count)[0][:, :40000]
+    method, mixture = DolphinNetFbank().replace(gain_floor=0, noise_floor=None).method(), noisy(count)[0]
     mixture = mixture / mixture.std()
     planes = method.framing.steer(mixture, np.zeros(count))
     estimate = method(Steered(planes, np.zeros(planes.shape[3], bool)))
     with torch.no_grad():
         spectra = graph.stft(torch.from_numpy(mixture)[None], method.framing.length, method.framing.shift)
-        wanted = graph.enhance(MaskNetwork.load(), spectra)[0][0].numpy()
+        wanted = graph.enhance(MaskNetwork.load(), graph.dereverberate(spectra, method.framing))[0][0].numpy()
     found = (estimate.beam[:, 0] + 1j * estimate.beam[:, 1]) * estimate.gains()
     assert np.linalg.norm(found - wanted) < 0.01 * np.linalg.norm(wanted)
 

@@ -109,3 +109,20 @@ def mvdr(spectra, noise_covariance):
     """One bin, steered so that the target's vector is all ones."""
     weights = np.linalg.solve(noise_covariance, np.ones(len(spectra)))
     return (weights / weights.sum()).conj() @ spectra
+
+
+def weighted_prediction_error(spectra, taps, delay, quiet, loading):
+    """One bin's (channels, frames), less the weighted least-squares prediction from earlier frames."""
+    count, frames = spectra.shape
+    if not taps:
+        return spectra
+    past = [
+        np.concatenate([spectra[:, t - lag] if t >= lag else np.zeros(count) for lag in range(delay, delay + taps)])
+        for t in range(frames)
+    ]
+    powers = [np.vdot(frame, frame).real for frame in spectra.T]
+    weights = [(power + quiet * np.mean(powers)) ** -0.5 for power in powers]
+    matrix = sum(weights[t] * np.outer(past[t], past[t].conj()) for t in range(frames))
+    cross = sum(weights[t] * np.outer(past[t], spectra[:, t].conj()) for t in range(frames))
+    filters = np.linalg.solve(matrix + loading * matrix.diagonal().mean() * np.eye(count * taps), cross)
+    return np.array([spectra[:, t] - filters.conj().T @ past[t] for t in range(frames)]).T
