@@ -37,4 +37,4 @@ class DolphinNetFbank(ArrayExtractor):
         return DolphinNet(network, config.gain_floor, config.noise_floor, config.dereverberate)
 
     def planner(self, excerpt: Excerpt) -> "Planner":
-        return replace(super().planner(excerpt), fine=True)
+        return replace(super().planner(excerpt), fine=True, listener=self.method())

@@ -63,3 +63,11 @@ class Method(Protocol):
     def framing(self) -> Framing: ...
 
     def __call__(self, steered: Steered) -> Estimate: ...
+
+
+class Listener(Protocol):
+    @property
+    def framing(self) -> Framing: ...
+
+    def speech_level(self, planes: np.ndarray) -> float:
+        """The amplitude of the speech that comes from where ``planes`` are steered, on a scale of its own."""

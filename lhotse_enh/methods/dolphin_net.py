@@ -48,6 +48,12 @@ class DolphinNet:
         gains = maps.mask_gains(evidence, self.gain_floor, False)
         return Estimate(beam, gains, level=spatial.level_gain(statistics)).with_floor(self.noise_floor)
 
+    def speech_level(self, planes: np.ndarray) -> float:
+        """From the first stage alone. The mask's high power leaves out the bands of which it is unsure."""
+        seen = _steered_maps(planes, maps.mel_bands(len(planes), self.network.settings.num_bands))
+        masks = maps.mask_gains(self.network.stages["prior"](seen)[0][0], 0.0, False)
+        return float(np.linalg.norm(np.exp((seen[0] - 1) / 0.6) * masks**2))  # undoes the scale of the level map
+
 
 @inline
 def _log(power: float) -> float:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lhotse_enh.errors import InputError
+from lhotse_enh.methods.base import Listener
 from lhotse_enh.pipeline.audio import Reader
+from lhotse_enh.pipeline.audition import rank
 from lhotse_enh.pipeline.following import follow
 from lhotse_enh.pipeline.spans import ONE_TALKER, SAME_PLACE, Block, Span, Stretch, runs, same_place
 from lhotse_enh.pipeline.speakers import Speakers, Timeline
@@ -24,6 +26,7 @@ class Planner:
     needs_rival: bool = False  # track the other talker even where the target's direction is given
     mark_silence: bool = False  # also say where only others talk
     fine: bool = False  # the method's beam is so narrow that even a given direction must be corrected by tracking
+    listener: Listener | None = None  # settles who the main talker is
     _held: dict[bytes, np.ndarray] = field(default_factory=dict)  # the side's talker, for each set of microphones
 
     def __post_init__(self) -> None:
@@ -34,7 +37,7 @@ class Planner:
         if self.target == "auto":
             talkers = find_talkers(block.audio)
             if speaker is None:
-                return follow(block, talkers)
+                return follow(block, talkers if self.listener is None else rank(talkers, block.audio, self.listener))
             return Speakers(self.timeline, self.reader, block, talkers).spans()
         delays = given_delays(self.target, block.num_microphones)[block.repair.channels]
         span, sided = Span(block.start, block.stop, delays, speaker=speaker), self.target in ("first", "last")

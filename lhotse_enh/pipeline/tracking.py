@@ -22,7 +22,7 @@ _LOWEST, _HIGHEST = 300, 7500  # hertz
 _MAX_TALKERS = 8
 _SWAY = 6  # lags either way in which a talker's peak is sought
 _STEADY = 4.0  # how much more a peak must drift than jitter, in variance, to count as movement
-_FRONT_BONUS = 1.5  # of two who talk at once, the one that the array faces is more likely to be meant
+_FRONT_BONUS = 1.5
 _LOUDNESS = 0.5  # the exponent of band power
 _SAME = 0.7  # two directions whose peaks overlap by more are one talker
 _NEW_TALKER = 0.5  # what one more direction must explain, in windows of the loudest talker's typical speech
@@ -36,6 +36,7 @@ class Talkers:
     presence: np.ndarray  # (talkers, windows): about 1 in clear speech from there, and 0 with none
     shares: np.ndarray  # (talkers,) of the speech, by loudness
     csp: np.ndarray  # (microphones - 1, windows, lags)
+    loudness: np.ndarray  # (windows,) of the speech from anywhere
 
     def track(self, places: np.ndarray, alone: np.ndarray | None = None, wary: bool = False) -> np.ndarray | None:
         """(windows, microphones): the delays of one talker near (places, microphones), or None if they sit still.
@@ -128,7 +129,7 @@ def find_talkers(audio: np.ndarray) -> Talkers:
     peaks = offers.max(0).clip(0)
     strength = float(peaks @ peaks / (peaks.sum() + floors.WEIGHT))
     if strength < floors.WEIGHT:
-        return Talkers(np.zeros((1, len(audio))), np.zeros((1, csp.shape[1])), np.zeros(1), csp)
+        return Talkers(np.zeros((1, len(audio))), np.zeros((1, csp.shape[1])), np.zeros(1), csp, loudness)
     while len(chosen) < _MAX_TALKERS:
         gains = (offers - explained).clip(0).sum(1)
         if chosen and gains.max() < _NEW_TALKER * strength:
@@ -145,14 +146,14 @@ def find_talkers(audio: np.ndarray) -> Talkers:
     lags, overlap = lags[distinct], overlap[distinct][:, distinct]
     presence = (1.1 * np.linalg.solve(overlap + 0.1 * np.eye(len(lags)), scores(lags)) / strength).clip(0)
     shares = (presence**2 / ((presence**2).sum(0) + 0.02)) @ loudness
-    in_front = np.abs(_LAGS[lags]).max(1) <= SAME_PLACE
-    order = np.argsort(-shares * np.where(in_front, _FRONT_BONUS, 1), kind="stable")
-    return Talkers(
-        np.pad(_LAGS[lags[order]], ((0, 0), (1, 0))),
-        presence[order],
-        shares[order] / (shares.sum() + floors.WEIGHT),
-        csp,
-    )
+    delays = np.pad(_LAGS[lags], ((0, 0), (1, 0)))
+    order = np.argsort(-shares * front_bonus(delays), kind="stable")
+    return Talkers(delays[order], presence[order], shares[order] / (shares.sum() + floors.WEIGHT), csp, loudness)
+
+
+def front_bonus(delays: np.ndarray) -> np.ndarray:
+    """A factor on each direction's loudness: of two who talk at once, the one in front is more likely meant."""
+    return np.where(np.abs(delays).max(1) <= SAME_PLACE, _FRONT_BONUS, 1)
 
 
 @kernel

@@ -1,0 +1,34 @@
+"""Which of several directions holds the main talker, by listening to each.
+
+The tracker's shares favour whoever is nearest or talks most steadily, and some noise passes for speech there.
+A method that can tell how much speech comes from one direction is the better judge.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lhotse_enh.methods.base import Listener
+from lhotse_enh.pipeline import microphones
+from lhotse_enh.pipeline.tracking import WINDOW, Talkers, front_bonus
+
+_CONTENDER = 0.2  # the least share that earns a hearing
+_HEARD, _FEWEST = 0.35, 5  # the share of the windows that is listened to, loudest speech first, and their least number
+
+
+def rank(talkers: Talkers, audio: np.ndarray, listener: Listener) -> Talkers:
+    """The same talkers, with those in contention ordered by how loud their speech is."""
+    contenders = np.flatnonzero(talkers.shares > _CONTENDER)
+    if len(contenders) < 2:
+        return talkers
+    sounding = np.flatnonzero(talkers.loudness)
+    loudness = np.convolve(talkers.loudness, np.ones(3))[1:-1][sounding]  # neighbours come along, for context
+    windows = np.sort(sounding[np.argsort(-loudness)[: max(_FEWEST, round(_HEARD * len(sounding)))]])
+    sample = np.hstack([audio[:, start : start + WINDOW] for start in WINDOW * windows])
+    sample, delays = microphones.untouched(len(audio)).apply(sample)[0], talkers.delays[contenders]
+    levels = [listener.speech_level(listener.framing.steer(sample, each)) for each in delays]
+    order = np.arange(len(talkers.shares))
+    order[contenders] = contenders[np.argsort(-front_bonus(delays) * levels, kind="stable")]
+    return replace(
+        talkers, delays=talkers.delays[order], presence=talkers.presence[order], shares=talkers.shares[order]
+    )
