@@ -6,7 +6,7 @@ reverberation of every source, and any steady tone.
 
 import numpy as np
 
-from lhotse_enh.dsp import floors, spatial
+from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.stft import Framing
 
@@ -14,6 +14,7 @@ DELAY = 2  # frames; nearer ones share too much of the direct sound with the pre
 QUIET = 0.01  # of a bin's mean power: frames that are quieter still weigh no more
 _MOST_COEFFICIENTS = 12  # of one prediction; time grows with their square
 _FRAMES_A_COEFFICIENT = 16  # with fewer, the prediction starts to fit the speech itself
+_ROUND = 32  # working rows are padded to a multiple of this, which spares every loop its scalar end
 
 
 def num_taps(framing: Framing, channels: int, frames: int) -> np.ndarray:
@@ -28,62 +29,82 @@ def dereverberate(planes: np.ndarray, framing: Framing) -> np.ndarray:
 
 
 @inline
-def _weights(channels: np.ndarray, out: np.ndarray) -> None:
+def _weights(rows: np.ndarray, lead: int, frames: int, out: np.ndarray) -> None:
     """One over each frame's amplitude, so that the fit heeds the pauses, where reverberation is heard alone."""
     out[:] = 0
-    for row in channels.reshape(-1, len(out)):
+    for row in range(len(rows)):
+        values = rows[row, lead:]
         for t in range(len(out)):
-            out[t] += row[t] * row[t]
+            out[t] += values[t] * values[t]
     total = f32(0)
     for t in range(len(out)):
         total += out[t]
-    floor = f32(QUIET / len(out)) * total + f32(floors.POWER)
+    floor = f32(QUIET / frames) * total + f32(floors.POWER)
     for t in range(len(out)):
-        out[t] = f32(1) / np.sqrt(out[t] + floor)
+        out[t] = f32(t < frames) / np.sqrt(out[t] + floor)
 
 
 @inline
-def _correlation(x: np.ndarray, y: np.ndarray) -> complex:
-    """Σ x y*, of two (2, frames) signals."""
-    real, imag = f32(0), f32(0)
-    for t in range(x.shape[1]):
-        real += x[0, t] * y[0, t] + x[1, t] * y[1, t]
-        imag += x[1, t] * y[0, t] - x[0, t] * y[1, t]
-    return complex(real, imag)
+def _solve(system: np.ndarray, size: int, count: int) -> None:
+    """Replace P by R⁻¹ P, given [R P] with the upper triangle of a Hermitian R, which is loaded first."""
+    loading = 0.0
+    for i in range(size):
+        loading += system[i, i].real
+    loading = floors.BEAM_LOADING * (loading / size + floors.WEIGHT)
+    for k in range(size):
+        scale = 1 / max(system[k, k].real + loading, loading)
+        for i in range(k + 1, size):
+            factor = system[k, i].conjugate() * scale
+            for j in range(i, size + count):
+                system[i, j] -= factor * system[k, j]
+        for j in range(k + 1, size + count):
+            system[k, j] *= scale
+    for k in range(size - 1, 0, -1):
+        for i in range(k):
+            for j in range(size, size + count):
+                system[i, j] -= system[i, k] * system[k, j]
 
 
 @kernel
 def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> np.ndarray:
     count, frames = planes.shape[1], planes.shape[3]
-    out, most = np.empty_like(planes), count * taps.max()
-    past, weighted, weights = np.zeros((most, 2, frames), f32), np.empty((2, frames), f32), np.empty(frames, f32)
-    work, cross = np.empty((2, most * most), np.complex128), np.empty((count, most), np.complex128)
-    solution = np.empty(most, np.complex128)
+    lead, length = DELAY + taps.max(), -(-frames // _ROUND) * _ROUND
+    rows, work = np.zeros((2 * count, lead + length), f32), np.empty((3, length), f32)
+    real, imag, weights = work[0], work[1], work[2]
+    out, system = np.empty_like(planes), np.empty((count * lead, count * lead), np.complex128)
+    channels, lags = np.arange(count * lead) % count, DELAY + np.arange(count * lead) // count
+
+    def signal(i: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Signals 0 to ``size`` are the delayed channels, and the present ones follow."""
+        start = lead - (lags[i] if i < size else 0)
+        return rows[2 * channels[i], start:], rows[2 * channels[i] + 1, start:]
+
     for index in range(len(planes)):
-        now, size = planes[index], count * taps[index]
-        matrix, inverse = work[0, : size * size].reshape(size, size), work[1, : size * size].reshape(size, size)
-        _weights(now, weights)
+        size = count * taps[index]
+        for row in range(2 * count):
+            source, target = planes[index, row // 2, row % 2], rows[row, lead:]
+            for t in range(frames):
+                target[t] = source[t]
+        _weights(rows, lead, frames, weights)
         for i in range(size):
-            for part in range(2):
-                source, delayed = now[i % count, part], past[i, part, DELAY + i // count :]
-                for t in range(len(delayed)):
-                    delayed[t] = source[t]
-                for t in range(frames):
-                    weighted[part, t] = past[i, part, t] * weights[t]
-            for j in range(i + 1):
-                matrix[i, j] = _correlation(weighted, past[j])
-                matrix[j, i] = matrix[i, j].conjugate()
-            for channel in range(count):
-                cross[channel, i] = _correlation(weighted, now[channel])
-        spatial.invert(matrix, floors.BEAM_LOADING, inverse)
-        scale = 1 / (spatial.mean_diagonal(matrix) + floors.WEIGHT)
+            a, b = signal(i, size)
+            for t in range(length):
+                real[t], imag[t] = a[t] * weights[t], b[t] * weights[t]
+            for j in range(i, size + count):
+                (c, d), even, odd = signal(j, size), f32(0), f32(0)
+                for t in range(length):
+                    even += real[t] * c[t] + imag[t] * d[t]
+                    odd += imag[t] * c[t] - real[t] * d[t]
+                system[i, j] = complex(even, odd)
+        _solve(system, size, count)
         for channel in range(count):
+            real[:], imag[:] = 0, 0
             for i in range(size):
-                solution[i] = 0
-                for j in range(size):
-                    solution[i] += scale * inverse[i, j] * cross[channel, j]
-            spatial.apply_weights(past[:size], solution, out[index, channel])
+                (c, d), weight = signal(i, size), np.complex64(system[i, size + channel])
+                for t in range(length):
+                    real[t] += weight.real * c[t] + weight.imag * d[t]
+                    imag[t] += weight.real * d[t] - weight.imag * c[t]
             for part in range(2):
                 for t in range(frames):
-                    out[index, channel, part, t] = now[channel, part, t] - out[index, channel, part, t]
+                    out[index, channel, part, t] = planes[index, channel, part, t] - work[part, t]
     return out
