@@ -48,10 +48,16 @@ def mean_diagonal(matrix: np.ndarray) -> float:
     return total / len(matrix)
 
 
-@kernel
+@inline
 def invert(matrix: np.ndarray, loading: float, out: np.ndarray) -> float:
     """Invert a Hermitian matrix, scaled to a mean diagonal of one and loaded. Returns the determinant of that."""
     size, scale, determinant = len(matrix), 1 / (mean_diagonal(matrix) + floors.WEIGHT), 1.0
+    if size == 2:  # the usual array, for which the loops below cost several times their arithmetic
+        a, b, c = matrix[0, 0].real * scale + loading, matrix[0, 1] * scale, matrix[1, 1].real * scale + loading
+        determinant = max(a * c - (b * b.conjugate()).real, 1e-3 * loading * a)
+        scale = 1 / determinant
+        out[0, 0], out[0, 1], out[1, 0], out[1, 1] = c * scale, -b * scale, -b.conjugate() * scale, a * scale
+        return determinant
     for i in range(size):
         for j in range(size):
             out[i, j] = matrix[i, j] * scale + (loading if i == j else 0.0)
@@ -78,7 +84,7 @@ def _class_weights(prior: np.ndarray, evidence: np.ndarray, forms: np.ndarray, w
         weights[1, frame] = (f32(1) - mask) * (f32(1) - mask) / forms[1, frame]
 
 
-@kernel
+@inline
 def _evidence(
     rows: np.ndarray, shapes: np.ndarray, trust: float, inverse: np.ndarray, forms: np.ndarray, out: np.ndarray
 ) -> None:
@@ -102,7 +108,7 @@ def _evidence(
         )
 
 
-@kernel
+@inline
 def beam_weights(covariances: np.ndarray, tradeoff: float, work: np.ndarray, weights: np.ndarray) -> None:
     """(speech + tradeoff * noise)⁻¹ speech u, for u the delay-and-sum, scaled to leave the speech as u hears it.
 
@@ -163,7 +169,8 @@ def fit(
     forms, weights, ones = np.empty((2, frames), f32), np.empty((2, frames), f32), np.ones((2, frames), f32)
     for index in range(len(planes)):
         outer_products(planes[index], rows, forms[0])
-        forms[1] = forms[0]
+        for frame in range(frames):
+            forms[1, frame] = forms[0, frame]
         shapes = statistics[index, 0]
         for _ in range(rounds):
             _class_weights(prior[index], evidence[index], forms, weights)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lhotse_enh.dsp.compiled import add_scaled, dot, f32, inline, kernel
+from lhotse_enh.dsp.compiled import add_scaled, dot, f32, kernel
 from lhotse_enh.dsp.matmul import add_product, pack
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.dsp.transpose import transpose
@@ -110,7 +110,7 @@ class Network:
             return cls(settings, framing, stages, trust, tradeoff)
 
 
-@inline
+@kernel
 def _mean(rows: np.ndarray) -> np.ndarray:
     mean = np.zeros((1, rows.shape[1]), f32)
     for row in range(len(rows)):
@@ -118,7 +118,7 @@ def _mean(rows: np.ndarray) -> np.ndarray:
     return mean
 
 
-@inline
+@kernel
 def _repeat(row: np.ndarray, count: int) -> np.ndarray:
     rows = np.empty((count, len(row)), f32)
     for index in range(count):
