@@ -7,7 +7,7 @@ reverberation of every source, and any steady tone.
 import numpy as np
 
 from lhotse_enh.dsp import floors
-from lhotse_enh.dsp.compiled import f32, inline, kernel
+from lhotse_enh.dsp.compiled import add_scaled, f32, inline, kernel
 from lhotse_enh.dsp.stft import Framing
 
 DELAY = 2  # frames; nearer ones share too much of the direct sound with the present one
@@ -23,9 +23,9 @@ def num_taps(framing: Framing, channels: int, frames: int) -> np.ndarray:
     return np.select([framing.frequencies < 2000, framing.frequencies < 4000], [4, 2], 1).clip(max=most)
 
 
-def dereverberate(planes: np.ndarray, framing: Framing) -> np.ndarray:
-    """New (bins, channels, 2, frames) planes."""
-    return _subtract_predictions(planes, num_taps(framing, planes.shape[1], planes.shape[3]))
+def dereverberate(planes: np.ndarray, framing: Framing) -> None:
+    """In place, since a second copy of the planes would cost as much time as the arithmetic."""
+    _subtract_predictions(planes, num_taps(framing, planes.shape[1], planes.shape[3]))
 
 
 @inline
@@ -66,12 +66,12 @@ def _solve(system: np.ndarray, size: int, count: int) -> None:
 
 
 @kernel
-def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> np.ndarray:
+def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> None:
     count, frames = planes.shape[1], planes.shape[3]
     lead, length = DELAY + taps.max(), -(-frames // _ROUND) * _ROUND
     rows, work = np.zeros((2 * count, lead + length), f32), np.empty((3, length), f32)
     real, imag, weights = work[0], work[1], work[2]
-    out, system = np.empty_like(planes), np.empty((count * lead, count * lead), np.complex128)
+    system = np.empty((count * lead, count * lead), np.complex128)
     channels, lags = np.arange(count * lead) % count, DELAY + np.arange(count * lead) // count
 
     def signal(i: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -105,6 +105,4 @@ def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> np.ndarray:
                     real[t] += weight.real * c[t] + weight.imag * d[t]
                     imag[t] += weight.real * d[t] - weight.imag * c[t]
             for part in range(2):
-                for t in range(frames):
-                    out[index, channel, part, t] = planes[index, channel, part, t] - work[part, t]
-    return out
+                add_scaled(planes[index, channel, part], -1, work[part])

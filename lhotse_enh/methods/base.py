@@ -16,7 +16,7 @@ RULED_OUT = -8.0  # the log odds of the target in frames where it is known to be
 class Steered:
     """A stretch of audio at unit level, steered so that the target reaches all channels at once."""
 
-    planes: np.ndarray  # (bins, channels, 2, frames)
+    planes: np.ndarray  # (bins, channels, 2, frames); a method may dereverberate them in place
     silent: np.ndarray  # (frames,) bool: supervisions say that only others talk
     rival: np.ndarray | None = None  # (channels,) the delays left for the strongest other talker, in seconds
     speaker: str | None = None

@@ -33,7 +33,7 @@ class DolphinNet:
     def __call__(self, steered: Steered) -> Estimate:
         network, planes = self.network, steered.planes
         if self.dereverberate:
-            planes = dereverb.dereverberate(planes, self.framing)
+            dereverb.dereverberate(planes, self.framing)
         bands = maps.mel_bands(len(planes), network.settings.num_bands)
         (first,), state = network.stages["prior"](_steered_maps(planes, bands))
         first[:, steered.silent] = RULED_OUT

@@ -22,7 +22,8 @@ def test_the_kernel_solves_the_weighted_least_squares(count, frames, twins):
     spectra = ((rng.normal(size=shape) + 1j * rng.normal(size=shape)) * rng.lognormal(size=(frames, 1))).cumsum(1)
     if twins:
         spectra[:] = spectra[0]
-    found = dereverb.dereverberate(equations.to_planes(spectra), framing)
+    found = equations.to_planes(spectra)
+    dereverb.dereverberate(found, framing)
     for index, taps in list(enumerate(dereverb.num_taps(framing, count, frames)))[::4]:
         wanted = equations.weighted_prediction_error(
             spectra[..., index], taps, dereverb.DELAY, dereverb.QUIET, floors.BEAM_LOADING
@@ -42,18 +43,16 @@ def test_short_audio_and_large_arrays_get_fewer_taps(count, seconds, wanted):
 
 def test_bins_without_sound_stay_silent():
     planes = np.zeros((FRAMING.num_bins, 2, 2, 200), np.float32)
-    assert not dereverb.dereverberate(planes, FRAMING).any()
-
-
-def _kept(audio):
-    planes = FRAMING.steer(audio / audio.std(), np.zeros(len(audio)))
-    return dereverb.dereverberate(planes, FRAMING), planes
+    dereverb.dereverberate(planes, FRAMING)
+    assert not planes.any()
 
 
 @pytest.mark.parametrize("seconds", [1.1, 2, 4])
 def test_dry_speech_keeps_its_level(seconds):
     dry = voice(0, seconds) + hiss((2, round(seconds * RATE)))
-    assert level(*_kept(dry)) > -1
+    before, after = (FRAMING.steer(dry / dry.std(), np.zeros(2)) for _ in range(2))
+    dereverb.dereverberate(after, FRAMING)
+    assert level(after, before) > -1
 
 
 def _hall():
