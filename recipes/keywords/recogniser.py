@@ -1,5 +1,6 @@
 """Whole-word GMM-HMMs, trained and run by Kaldi's programs. Words reach Kaldi only as numbers."""
 
+import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -34,10 +35,11 @@ def check_kaldi() -> None:
 
 
 def kaldi(folder: Path, program: str, *arguments: object) -> None:
-    """Runs in ``folder``, with no shell, and leaves ``PROGRAM.log`` there."""
-    log = folder / f"{program}.log"
+    """Runs in ``folder``, on one thread and with no shell, and leaves ``PROGRAM.log`` there."""
+    log, command = folder / f"{program}.log", [program, *map(str, arguments)]
+    settings = os.environ | {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
     with log.open("w") as output:
-        done = subprocess.run([program, *map(str, arguments)], cwd=folder, stdout=output, stderr=output, check=False)
+        done = subprocess.run(command, cwd=folder, env=settings, stdout=output, stderr=output, check=False)
     if done.returncode:
         raise InputError(f"{log}: {program} failed; put right what this log names, and run again")
 

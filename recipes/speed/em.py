@@ -18,7 +18,8 @@ _FLOOR = 1e-3  # on variances: Kaldi's default
 _LEGEND = """\
 One iteration from the same 256 Gaussians on {count:,} frames of 40 bins, in CPU time on one thread. Kaldi's time is
 that of `gmm-global-acc-stats`. scikit-learn's is the difference between fits of two iterations and of one, which leaves
-out its set-up. The likelihood is per frame, on a tenth as many other frames."""
+out its set-up; page faults make it vary by half between runs.
+The likelihood is per frame, on a tenth as many other frames."""
 
 
 def report(source: Path, count: int, work: Path) -> list[str]:
