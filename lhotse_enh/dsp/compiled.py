@@ -13,11 +13,12 @@ import numpy as np
 f32 = np.float32
 
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
+_INLINE_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False}
 intrinsic: Any = numba.extending.intrinsic
 kernel = numba.njit(cache=True, **_OPTIONS)
 # For kernels to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,
 # a view costs no atomic reference count, and those would take as long as a short row's arithmetic.
-inline = numba.njit(forceinline=True, _nrt=False, **_OPTIONS)
+inline = numba.njit(**_INLINE_OPTIONS)
 
 
 def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
