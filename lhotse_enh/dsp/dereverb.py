@@ -6,7 +6,7 @@ reverberation of every source, and any steady tone.
 
 import numpy as np
 
-from lhotse_enh.dsp import floors
+from lhotse_enh.dsp import floors, spatial
 from lhotse_enh.dsp.compiled import add_scaled, f32, inline, kernel
 from lhotse_enh.dsp.stft import Framing
 
@@ -46,11 +46,11 @@ def _weights(rows: np.ndarray, lead: int, frames: int, out: np.ndarray) -> None:
 
 @inline
 def _solve(system: np.ndarray, size: int, count: int) -> None:
-    """Replace P by R⁻¹ P, given [R P] with the upper triangle of a Hermitian R, which is loaded first."""
-    loading = 0.0
-    for i in range(size):
-        loading += system[i, i].real
-    loading = floors.BEAM_LOADING * (loading / size + floors.WEIGHT)
+    """Replace P by R⁻¹ P, given [R P] with the upper triangle of a Hermitian R, which is loaded first.
+
+    With few columns in P, this is several times less work than ``spatial.invert`` and a product.
+    """
+    loading = floors.BEAM_LOADING * (spatial.mean_diagonal(system[:size]) + floors.WEIGHT)
     for k in range(size):
         scale = 1 / max(system[k, k].real + loading, loading)
         for i in range(k + 1, size):
@@ -79,7 +79,7 @@ def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> None:
         start = lead - (lags[i] if i < size else 0)
         return rows[2 * channels[i], start:], rows[2 * channels[i] + 1, start:]
 
-    for index in range(len(planes)):
+    for index in np.flatnonzero(taps):
         size = count * taps[index]
         for row in range(2 * count):
             source, target = planes[index, row // 2, row % 2], rows[row, lead:]

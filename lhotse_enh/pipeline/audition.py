@@ -25,7 +25,7 @@ def rank(talkers: Talkers, audio: np.ndarray, listener: Listener) -> Talkers:
     loudness = np.convolve(talkers.loudness, np.ones(3))[1:-1][sounding]  # neighbours come along, for context
     windows = np.sort(sounding[np.argsort(-loudness)[: max(_FEWEST, round(_HEARD * len(sounding)))]])
     sample = np.hstack([audio[:, start : start + WINDOW] for start in WINDOW * windows])
-    sample, delays = microphones.untouched(len(audio)).apply(sample)[0], talkers.delays[contenders]
+    sample, delays = microphones.at_unit_level(sample)[0], talkers.delays[contenders]
     levels = [listener.speech_level(listener.framing.steer(sample, each)) for each in delays]
     order = np.arange(len(talkers.shares))
     order[contenders] = contenders[np.argsort(-front_bonus(delays) * levels, kind="stable")]

@@ -33,6 +33,11 @@ def untouched(num_channels: int) -> Repair:
     return Repair(np.arange(num_channels), np.ones(num_channels))
 
 
+def at_unit_level(audio: np.ndarray) -> tuple[np.ndarray, float]:
+    """A part of mended audio at unit level again, and the level that it had."""
+    return untouched(len(audio)).apply(audio)
+
+
 def inspect(audio: np.ndarray) -> Repair:
     count = len(audio)
     probes = audio[:, : audio.shape[1] // _FRAME * _FRAME].reshape(count, -1, _FRAME)

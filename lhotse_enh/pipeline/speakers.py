@@ -6,7 +6,7 @@ import numpy as np
 
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.pipeline.audio import Reader
-from lhotse_enh.pipeline.microphones import untouched
+from lhotse_enh.pipeline.microphones import at_unit_level
 from lhotse_enh.pipeline.spans import Block, Span, Stretch, runs, same_place
 from lhotse_enh.pipeline.tracking import WINDOW, Talkers, find_talkers
 
@@ -137,7 +137,7 @@ class Speakers:
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         if self._block.origin <= start and stop <= self._block.end:
-            return untouched(len(self._block.audio)).apply(self._block.part(start, stop))[0]
+            return at_unit_level(self._block.part(start, stop))[0]
         return self._block.repair.apply(self._reader.read(start, stop))[0]
 
 

@@ -64,7 +64,7 @@ def aim(block: Block, span: Span, framing: Framing) -> Aimed:
     )
     audio, level = block.audio, 1.0
     if last - first < audio.shape[1]:
-        audio, level = microphones.untouched(len(audio)).apply(block.part(first, last))
+        audio, level = microphones.at_unit_level(block.part(first, last))
     centres = first + framing.shift * np.arange(framing.num_frames(last - first))
     delays = span.delays if span.track is None else span.track.take((centres - block.origin) // WINDOW, 0, mode="clip")
     planes, sounding = framing.steer(audio, delays), framing.sounding(audio, len(centres))

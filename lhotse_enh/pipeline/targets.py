@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -29,8 +30,9 @@ class Planner:
     listener: Listener | None = None  # settles who the main talker is
     _held: dict[bytes, np.ndarray] = field(default_factory=dict)  # the side's talker, for each set of microphones
 
-    def __post_init__(self) -> None:
-        self.timeline = Timeline(self.reader)
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.reader)
 
     def spans(self, block: Block) -> list[Span]:
         speaker = self.timeline.main_speaker(block.start, block.stop)
