@@ -12,6 +12,7 @@ from lhotse.utils import fastcopy
 
 from lhotse_enh import InputError, read_cuts
 from lhotse_enh.corpus import load_audio
+from lhotse_enh.corpus.text import read_lines
 from recipes.common.judges import RATE, words
 from recipes.common.stages import digest
 
@@ -129,8 +130,4 @@ def _by_id(folder: Path) -> dict[str, Cut]:
 
 
 def _table(path: Path) -> dict[str, str]:
-    try:
-        rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; convert it") from None
-    return {row[0]: " ".join(row[1:]) for row in rows if row}
+    return {key: " ".join(rest) for key, *rest in (line.split() for _, line in read_lines(path))}

@@ -17,7 +17,7 @@ import lhotse_enh
 from lhotse_enh import ArrayExtractor, DolphinNetFbank
 
 _DONE = "result.json"
-_NETWORK_ONLY = ("dsp/dereverb.py", "extractors/network.py", "methods/dolphin_net.py", "models/bundled/network.npz")
+_NETWORK_ONLY = ("dsp/dereverb.py", "extractors/network.py", "methods/dolphin_net.py")
 may_run = ContextVar("may_run", default=True)  # if not, a stage that has not finished raises Unfinished
 
 
@@ -38,8 +38,9 @@ def digest(*parts: object) -> str:
 
 @functools.cache
 def _package(with_network: bool) -> str:
+    """The code alone: an extractor's fingerprint covers the models."""
     root = Path(lhotse_enh.__file__).parent
-    files = {path for pattern in ("*.py", "*.npz") for path in root.rglob(pattern)}
+    files = set(root.rglob("*.py"))
     return digest(*sorted(files if with_network else files - {root / name for name in _NETWORK_ONLY}))
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
 from lhotse_enh import ArrayExtractor
+from lhotse_enh.extractors import base
 from recipes.common.judges import JUDGES, RATE, word_errors, words
 from recipes.common.scenes import Scene, Utterance, samples_of
 from recipes.common.stages import digest, stage, version_of
@@ -72,11 +72,9 @@ class Score:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
+    """The package's own limit, and one on the thread pools that only the peers use."""
+    with base.one_thread(), threadpool_limits(1):
         yield
-    torch.set_num_threads(threads)
 
 
 def enhance(work: Path, scene: Scene, name: str, front_end: FrontEnd, after: Output | None = None) -> Output:

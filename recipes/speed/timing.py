@@ -6,11 +6,10 @@ from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
 import numpy as np
 import pyroomacoustics
-import soxr
 
 from lhotse_enh import read_cuts
-from lhotse_enh.corpus import load_audio
 from recipes.common.judges import RATE
+from recipes.common.scenes import samples_of
 
 
 def cpu_seconds(function: Callable[..., object], *arguments: object) -> float:
@@ -33,7 +32,7 @@ def material(source: Path, seconds: float) -> np.ndarray:
     """So much of the input's first two channels end to end, at 16 kHz; a short input is repeated."""
     parts, length = [], round(seconds * RATE)
     for cut in read_cuts(source):
-        parts.append(soxr.resample(load_audio(cut)[:2].T, cut.sampling_rate, RATE))
+        parts.append(samples_of(cut)[:2].T)
         if sum(map(len, parts)) >= length:
             break
     return np.ascontiguousarray(np.resize(np.concatenate(parts), (length, 2)).T)
