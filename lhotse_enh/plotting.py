@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lhotse_enh.analysis.localisation import WINDOW, find_talkers
+from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.dsp import floors, maps, mel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine import offline as blocks
+from lhotse_enh.engine.steering import aim
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor, FactorialFbank, PlainFbank, PlainFbankConfig
 from lhotse_enh.methods.factorial import aliasing
-from lhotse_enh.pipeline import blocks
-from lhotse_enh.pipeline.excerpt import Excerpt
-from lhotse_enh.pipeline.steering import aim
-from lhotse_enh.pipeline.tracking import WINDOW, find_talkers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -84,7 +84,7 @@ def plot(extractor: ArrayExtractor, excerpt: Excerpt, title: str = "") -> "Figur
                 moments = offset + np.linspace(start, stop, 200)
                 (kept,) = axes[3].plot(moments, 1000 * np.interp(moments, times, path), "tab:red")
                 if factorial:
-                    metric = aliasing(aimed.steered.rival, method.framing, _BANDS)[:, None]
+                    metric = aliasing(aimed.steered.interferer, method.framing, _BANDS)[:, None]
                     image(4, metric, start, stop, "Aliasing metric", vmin=0, vmax=1, cmap="cividis")
         axes[3].set_title("Direction (delay from the first to the last microphone)", loc="left")
         axes[3].set(ylabel="ms", ylim=np.array([-1.3, 1.3]) * max(0.2, *np.abs(axes[3].get_ylim())))

@@ -9,10 +9,10 @@ from lhotse.cut import Cut, MixedCut, PaddingCut
 from lhotse.cut.data import DataCut
 from lhotse.utils import compute_num_samples
 
+from lhotse_enh.audio.excerpt import Excerpt
+from lhotse_enh.audio.reading import check_rate, check_shape
 from lhotse_enh.corpus.sources import SourceFile
 from lhotse_enh.errors import InputError
-from lhotse_enh.pipeline.audio import check_rate, check_shape
-from lhotse_enh.pipeline.excerpt import Excerpt
 
 BLOCK_SECONDS = 30
 

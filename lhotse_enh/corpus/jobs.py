@@ -91,7 +91,7 @@ def _sources(task: Task) -> list:
 def _pipeline_remarks() -> Iterator[list[str]]:
     """Holds back what the pipeline logs, which does not name the cut and may be logged on another machine."""
     remarks: list[str] = []
-    logger, handler, thread = logging.getLogger("lhotse_enh.pipeline"), logging.Handler(), threading.get_ident()
+    logger, handler, thread = logging.getLogger("lhotse_enh.engine"), logging.Handler(), threading.get_ident()
     handler.addFilter(lambda record: record.thread == thread)
     handler.emit = lambda record: remarks.append(record.getMessage())  # type: ignore[method-assign]
     logger.addHandler(handler)

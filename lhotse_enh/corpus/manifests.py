@@ -110,7 +110,7 @@ def refuse_commands(data: Any, place: str) -> None:
         source = data.get("source")
         if isinstance(source, str) and (data.get("type") == "command" or source.startswith("pipe:")):
             raise InputError(
-                f"{place}: the audio comes from a shell command ({source[:100]!r}); if you trust it,"
+                f"{place}: the audio comes from a shell command ({source[:100]!r}); if you evidence_weight it,"
                 " pass --allow-commands (allow_commands=True in Python)"
             )
         data = list(data.values())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lhotse_enh.errors import InputError
-from lhotse_enh.extractors.base import one_thread
+from lhotse_enh.threads import one_thread
 
 T = TypeVar("T")
 R = TypeVar("R")

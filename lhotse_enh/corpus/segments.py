@@ -10,9 +10,9 @@ from lhotse.cut import Cut
 from lhotse.cut.data import DataCut
 from lhotse.utils import fastcopy
 
+from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.corpus.audio import open_audio
 from lhotse_enh.corpus.failures import Failure
-from lhotse_enh.pipeline.excerpt import Excerpt, Turn
 
 MAX_NEIGHBOURS = 2000  # consecutive cuts of one recording that learn of each other's supervisions
 

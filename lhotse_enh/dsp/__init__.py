@@ -2,6 +2,6 @@
 
 Waveforms are (channels, samples), spectra (channels, frames, bins) and features (frames, bands).
 Between the STFT and its inverse, time is the last axis, which is what lets the compiled loops use vector
-instructions: *planes* are (bins, channels, 2, frames) with the real and imaginary parts apart, and *maps*
+instructions: a steered *stft* is (bins, channels, 2, frames) with the real and imaginary parts apart, and *maps*
 such as powers and masks are (bins or bands, frames). All are float32.
 """

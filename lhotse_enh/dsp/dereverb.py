@@ -23,9 +23,9 @@ def num_taps(framing: Framing, channels: int, frames: int) -> np.ndarray:
     return np.select([framing.frequencies < 2000, framing.frequencies < 4000], [4, 2], 1).clip(max=most)
 
 
-def dereverberate(planes: np.ndarray, framing: Framing) -> None:
-    """In place, since a second copy of the planes would cost as much time as the arithmetic."""
-    _subtract_predictions(planes, num_taps(framing, planes.shape[1], planes.shape[3]))
+def dereverberate(stft: np.ndarray, framing: Framing) -> None:
+    """In place, since a second copy of the STFT would cost as much time as the arithmetic."""
+    _subtract_predictions(stft, num_taps(framing, stft.shape[1], stft.shape[3]))
 
 
 @inline
@@ -66,8 +66,8 @@ def _solve(system: np.ndarray, size: int, count: int) -> None:
 
 
 @kernel
-def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> None:
-    count, frames = planes.shape[1], planes.shape[3]
+def _subtract_predictions(stft: np.ndarray, taps: np.ndarray) -> None:
+    count, frames = stft.shape[1], stft.shape[3]
     lead, length = DELAY + taps.max(), -(-frames // _ROUND) * _ROUND
     rows, work = np.zeros((2 * count, lead + length), f32), np.empty((3, length), f32)
     real, imag, weights = work[0], work[1], work[2]
@@ -82,7 +82,7 @@ def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> None:
     for index in np.flatnonzero(taps):
         size = count * taps[index]
         for row in range(2 * count):
-            source, target = planes[index, row // 2, row % 2], rows[row, lead:]
+            source, target = stft[index, row // 2, row % 2], rows[row, lead:]
             for t in range(frames):
                 target[t] = source[t]
         _weights(rows, lead, frames, weights)
@@ -91,11 +91,11 @@ def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> None:
             for t in range(length):
                 real[t], imag[t] = a[t] * weights[t], b[t] * weights[t]
             for j in range(i, size + count):
-                (c, d), even, odd = signal(j, size), f32(0), f32(0)
+                (c, d), real_sum, imag_sum = signal(j, size), f32(0), f32(0)
                 for t in range(length):
-                    even += real[t] * c[t] + imag[t] * d[t]
-                    odd += imag[t] * c[t] - real[t] * d[t]
-                system[i, j] = complex(even, odd)
+                    real_sum += real[t] * c[t] + imag[t] * d[t]
+                    imag_sum += imag[t] * c[t] - real[t] * d[t]
+                system[i, j] = complex(real_sum, imag_sum)
         _solve(system, size, count)
         for channel in range(count):
             real[:], imag[:] = 0, 0
@@ -105,4 +105,4 @@ def _subtract_predictions(planes: np.ndarray, taps: np.ndarray) -> None:
                     real[t] += weight.real * c[t] + weight.imag * d[t]
                     imag[t] += weight.real * d[t] - weight.imag * c[t]
             for part in range(2):
-                add_scaled(planes[index, channel, part], -1, work[part])
+                add_scaled(stft[index, channel, part], -1, work[part])

@@ -1,4 +1,4 @@
-"""Compiled steps between planes, bin maps and band maps."""
+"""Compiled steps between a steered STFT, bin maps and band maps."""
 
 import functools
 from typing import NamedTuple
@@ -168,11 +168,11 @@ def sum_and_difference(channels: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def delay_and_sum(planes: np.ndarray) -> np.ndarray:
-    """The (bins, 2, frames) mean of steered planes."""
-    beam = np.zeros((len(planes), 2, planes.shape[3]), f32)
-    for index in range(len(planes)):
-        for channel in range(planes.shape[1]):
+def delay_and_sum(stft: np.ndarray) -> np.ndarray:
+    """The (bins, 2, frames) mean of steered stft."""
+    beam = np.zeros((len(stft), 2, stft.shape[3]), f32)
+    for index in range(len(stft)):
+        for channel in range(stft.shape[1]):
             for part in range(2):
-                add_scaled(beam[index, part], 1 / planes.shape[1], planes[index, channel, part])
+                add_scaled(beam[index, part], 1 / stft.shape[1], stft[index, channel, part])
     return beam

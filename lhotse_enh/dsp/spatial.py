@@ -5,6 +5,8 @@ weighted sum of the frames' outer products, which are Hermitian and so are kept 
 the real part on and below the diagonal, the imaginary part above.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors
@@ -12,6 +14,14 @@ from lhotse_enh.dsp.compiled import add_scaled, dot, f32, inline, kernel
 
 MAX_EVIDENCE = 8.0  # log odds
 TRADEOFF = 2.0  # see beam_weights
+TARGET, REST = 0, 1  # the two classes
+
+
+class Statistics(NamedTuple):
+    """What ``fit`` learns of a recording. Both parts are (bins, classes, channels, channels), complex."""
+
+    shapes: np.ndarray  # of the angular Gaussians
+    covariances: np.ndarray  # under the final posterior
 
 
 @inline
@@ -86,7 +96,12 @@ def _class_weights(prior: np.ndarray, evidence: np.ndarray, forms: np.ndarray, w
 
 @inline
 def _evidence(
-    rows: np.ndarray, shapes: np.ndarray, trust: float, inverse: np.ndarray, forms: np.ndarray, out: np.ndarray
+    rows: np.ndarray,
+    shapes: np.ndarray,
+    evidence_weight: float,
+    inverse: np.ndarray,
+    forms: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """The two classes' quadratic forms, and the log odds that they give."""
     count, ratio = len(rows), 1.0
@@ -98,7 +113,7 @@ def _evidence(
             for j in range(i):
                 add_scaled(forms[source], 2 * inverse[i, j].real, rows[i, j])
                 add_scaled(forms[source], 2 * inverse[i, j].imag, rows[j, i])
-    scale = trust / np.sqrt(count - 1)
+    scale = evidence_weight / np.sqrt(count - 1)
     slope, offset = f32(scale * count), f32(scale * np.log(ratio))
     for frame in range(len(out)):
         forms[0, frame] = max(forms[0, frame], f32(0)) + f32(floors.POWER)
@@ -156,71 +171,75 @@ def apply_weights(channels: np.ndarray, weights: np.ndarray, beam: np.ndarray) -
 
 @kernel
 def fit(
-    planes: np.ndarray, prior: np.ndarray, rounds: int, trust: float, evidence: np.ndarray, statistics: np.ndarray
+    stft: np.ndarray,
+    prior: np.ndarray,
+    rounds: int,
+    evidence_weight: float,
+    evidence: np.ndarray,
+    statistics: Statistics,
 ) -> None:
-    """Fit both sources' location models to steered planes, given ``prior`` log odds that the target dominates.
+    """Fit both sources' location models to a steered STFT, given ``prior`` log odds that the target dominates.
 
     Each round weighs frames by M² and (1 - M)², for M the posterior so far, and leaves in ``evidence`` the
-    location's own log odds, times ``trust``. The last round's shapes go into ``statistics[:, 0]``, and the
-    covariances under the final posterior into ``statistics[:, 1]``; see ``new_statistics``.
+    location's own log odds, times ``evidence_weight``.
     """
-    count, frames = planes.shape[1], planes.shape[3]
+    count, frames = stft.shape[1], stft.shape[3]
     rows, inverse = np.empty((count, count, frames), f32), np.empty((count, count), np.complex128)
     forms, weights, ones = np.empty((2, frames), f32), np.empty((2, frames), f32), np.ones((2, frames), f32)
-    for index in range(len(planes)):
-        outer_products(planes[index], rows, forms[0])
+    for index in range(len(stft)):
+        outer_products(stft[index], rows, forms[0])
         for frame in range(frames):
             forms[1, frame] = forms[0, frame]
-        shapes = statistics[index, 0]
+        shapes = statistics.shapes[index]
         for _ in range(rounds):
             _class_weights(prior[index], evidence[index], forms, weights)
             shapes[:] = 0
             covariance(rows, weights[0], shapes[0])
             covariance(rows, weights[1], shapes[1])
-            _evidence(rows, shapes, trust, inverse, forms, evidence[index])
+            _evidence(rows, shapes, evidence_weight, inverse, forms, evidence[index])
         _class_weights(prior[index], evidence[index], ones, weights)
-        statistics[index, 1] = 0
-        covariance(rows, weights[0], statistics[index, 1, 0])
-        covariance(rows, weights[1], statistics[index, 1, 1])
+        statistics.covariances[index] = 0
+        covariance(rows, weights[0], statistics.covariances[index, TARGET])
+        covariance(rows, weights[1], statistics.covariances[index, REST])
 
 
 @kernel
-def score(planes: np.ndarray, statistics: np.ndarray, trust: float) -> np.ndarray:
+def score(stft: np.ndarray, statistics: Statistics, evidence_weight: float) -> np.ndarray:
     """The evidence that location models fitted to other frames give for these."""
-    count, frames = planes.shape[1], planes.shape[3]
+    count, frames = stft.shape[1], stft.shape[3]
     rows, inverse = np.empty((count, count, frames), f32), np.empty((count, count), np.complex128)
-    forms, evidence = np.empty((2, frames), f32), np.empty((len(planes), frames), f32)
-    for index in range(len(planes)):
-        outer_products(planes[index], rows, forms[0])
-        _evidence(rows, statistics[index, 0], trust, inverse, forms, evidence[index])
+    forms, evidence = np.empty((2, frames), f32), np.empty((len(stft), frames), f32)
+    for index in range(len(stft)):
+        outer_products(stft[index], rows, forms[0])
+        _evidence(rows, statistics.shapes[index], evidence_weight, inverse, forms, evidence[index])
     return evidence
 
 
 @kernel
-def beamform(planes: np.ndarray, statistics: np.ndarray, tradeoff: float) -> np.ndarray:
+def beamform(stft: np.ndarray, statistics: Statistics, tradeoff: float) -> np.ndarray:
     """The (bins, 2, frames) output of the beamformer for fitted covariances."""
-    count = planes.shape[1]
-    beam = np.empty((len(planes), 2, planes.shape[3]), f32)
+    count = stft.shape[1]
+    beam = np.empty((len(stft), 2, stft.shape[3]), f32)
     work, weights = np.empty((3, count, count), np.complex128), np.empty(count, np.complex128)
-    for index in range(len(planes)):
-        beam_weights(statistics[index, 1], tradeoff, work, weights)
-        apply_weights(planes[index], weights, beam[index])
+    for index in range(len(stft)):
+        beam_weights(statistics.covariances[index], tradeoff, work, weights)
+        apply_weights(stft[index], weights, beam[index])
     return beam
 
 
 @kernel
-def add_contrast(planes: np.ndarray, turns: np.ndarray, weight: float, odds: np.ndarray) -> None:
-    """Add the share of each bin's power in a beam at the target, less that in the beam that ``turns`` steer."""
-    count, frames = planes.shape[1], planes.shape[3]
+def add_contrast(stft: np.ndarray, alignment: np.ndarray, weight: float, odds: np.ndarray) -> None:
+    """Add the share of each bin's power in a beam at the target, less that in the beam that ``alignment`` steers."""
+    count, frames = stft.shape[1], stft.shape[3]
     ours, theirs, total = np.empty((2, frames), f32), np.empty((2, frames), f32), np.empty(frames, f32)
-    for index in range(len(planes)):
-        apply_weights(planes[index], np.ones(count, np.complex64), ours)
-        apply_weights(planes[index], turns[:, index].conj(), theirs)
+    for index in range(len(stft)):
+        apply_weights(stft[index], np.ones(count, np.complex64), ours)
+        apply_weights(stft[index], alignment[:, index].conj(), theirs)
         total[:] = floors.POWER
         for channel in range(count):
             for part in range(2):
                 for t in range(frames):
-                    total[t] += planes[index, channel, part, t] * planes[index, channel, part, t]
+                    total[t] += stft[index, channel, part, t] * stft[index, channel, part, t]
         for t in range(frames):
             gap = (
                 ours[0, t] * ours[0, t]
@@ -231,19 +250,18 @@ def add_contrast(planes: np.ndarray, turns: np.ndarray, weight: float, odds: np.
             odds[index, t] += f32(weight / count) * gap / total[t]
 
 
-def new_statistics(planes: np.ndarray) -> np.ndarray:
-    """Zeros of (bins, shapes and covariances, target and rest, channels, channels)."""
-    return np.zeros((len(planes), 2, 2, planes.shape[1], planes.shape[1]), np.complex128)
+def new_statistics(stft: np.ndarray) -> Statistics:
+    return Statistics(*np.zeros((2, len(stft), 2, stft.shape[1], stft.shape[1]), np.complex128))
 
 
-def locate(planes: np.ndarray, prior: np.ndarray, rounds: int, trust: float) -> tuple[np.ndarray, np.ndarray]:
+def locate(stft: np.ndarray, prior: np.ndarray, rounds: int, evidence_weight: float) -> tuple[np.ndarray, Statistics]:
     """``fit`` from scratch. Returns the evidence and the statistics."""
-    evidence, statistics = np.zeros_like(prior), new_statistics(planes)
-    fit(planes, prior, rounds, trust, evidence, statistics)
+    evidence, statistics = np.zeros_like(prior), new_statistics(stft)
+    fit(stft, prior, rounds, evidence_weight, evidence, statistics)
     return evidence, statistics
 
 
-def level_gain(statistics: np.ndarray) -> float:
+def level_gain(statistics: Statistics) -> float:
     """The target's level at a microphone over that in the delay-and-sum, which loses reverberation."""
-    speech = statistics[:, 1, 0].sum(0).real
+    speech = statistics.covariances[:, TARGET].sum(0).real
     return float(np.clip((speech.trace() / len(speech) + floors.POWER) / (speech.mean() + floors.POWER), 1, 4) ** 0.5)

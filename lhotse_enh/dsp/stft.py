@@ -52,25 +52,25 @@ class Framing:
         frames = _frames(audio, self.window, origin + first * self.shift - self.length // 2, self.shift, count)
         return torch.fft.rfft(torch.from_numpy(frames)).numpy()
 
-    def turns(self, delays: np.ndarray) -> np.ndarray:
-        """(channels, bins): the phase turns that undo ``delays``, so that all channels line up with the first."""
+    def alignment(self, delays: np.ndarray) -> np.ndarray:
+        """(channels, bins): conjugate steering vectors, which line all channels up with the first."""
         phases = np.outer(2 * np.pi * (delays - delays[0]), self.frequencies).astype(f32)
         return np.cos(phases) + 1j * np.sin(phases)
 
     def steer(self, audio: np.ndarray, delays: np.ndarray, count: int | None = None, origin: int = 0) -> np.ndarray:
-        """The planes of (channels, samples) audio, steered to a source that arrives after ``delays`` seconds.
+        """The STFT of (channels, samples) audio, steered to a source that arrives after ``delays`` seconds.
 
         For a source that moves, ``delays`` is (frames, channels).
         """
         count = self.num_frames(audio.shape[1]) if count is None else count
         groups, step = channel_groups(len(audio)), _BATCH if delays.ndim == 1 else _MOVING_BATCH
-        planes = np.empty((self.num_bins, groups[-1] + 1, 2, count), f32)
+        stft = np.empty((self.num_bins, groups[-1] + 1, 2, count), f32)
         for first in range(0, count, step):
             if first == 0 or delays.ndim > 1:
                 here = delays if delays.ndim == 1 else delays[first : first + step].mean(0)
-                turns = self.turns(here) / np.bincount(groups)[groups, None].astype(f32)
-            _to_planes(self.spectra(audio, first, min(step, count - first), origin), turns, groups, planes, first)
-        return planes
+                alignment = self.alignment(here) / np.bincount(groups)[groups, None].astype(f32)
+            _to_stft(self.spectra(audio, first, min(step, count - first), origin), alignment, groups, stft, first)
+        return stft
 
     def overlap_add(self, beam: np.ndarray, gains: np.ndarray, audio: np.ndarray, origin: int = 0) -> None:
         """Add the windowed frames of a (bins, 2, frames) beam times its gains into ``audio``."""
@@ -133,7 +133,7 @@ def _overlap_add(frames: np.ndarray, window: np.ndarray, start: int, shift: int,
 
 
 @kernel
-def _to_planes(spectra: np.ndarray, turns: np.ndarray, groups: np.ndarray, planes: np.ndarray, first: int) -> None:
+def _to_stft(spectra: np.ndarray, alignment: np.ndarray, groups: np.ndarray, stft: np.ndarray, first: int) -> None:
     count, frames, bins = spectra.shape
     tile = np.empty((2 * SIDE, frames), f32)
     for channel in range(count):
@@ -142,10 +142,10 @@ def _to_planes(spectra: np.ndarray, turns: np.ndarray, groups: np.ndarray, plane
             size = min(SIDE, bins - start)
             transpose(parts, 2 * start, tile, 0, frames, 2 * size)
             for row in range(size):
-                a, b = turns[channel, start + row].real, turns[channel, start + row].imag
+                a, b = alignment[channel, start + row].real, alignment[channel, start + row].imag
                 real, imag = (
-                    planes[start + row, groups[channel], 0, first:],
-                    planes[start + row, groups[channel], 1, first:],
+                    stft[start + row, groups[channel], 0, first:],
+                    stft[start + row, groups[channel], 1, first:],
                 )
                 for t in range(frames):
                     x, y = tile[2 * row, t], tile[2 * row + 1, t]

@@ -3,12 +3,10 @@
 The pipeline and numba load on first use, so that importing the package and building an extractor stay cheap.
 """
 
-import functools
 import hashlib
 import json
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,19 +14,19 @@ import numpy as np
 import torch
 from lhotse import Fbank, Features
 from lhotse.features.base import FEATURE_EXTRACTORS, FeatureExtractor
-from threadpoolctl import ThreadpoolController
 
+from lhotse_enh.audio.excerpt import Direction, Excerpt
+from lhotse_enh.audio.reading import Reader, check_rate, check_shape, resample_blocks
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.fbank import fbank_blocks
 from lhotse_enh.models.archive import BUNDLED
-from lhotse_enh.pipeline.audio import Reader, check_rate, check_shape, resample_blocks
-from lhotse_enh.pipeline.excerpt import Direction, Excerpt
+from lhotse_enh.threads import one_thread
 
 if TYPE_CHECKING:
+    from lhotse_enh.analysis.planner import Planner
     from lhotse_enh.methods.base import Method
-    from lhotse_enh.pipeline.targets import Planner
 
 Samples = np.ndarray | torch.Tensor
 _PLAIN_BLOCK = 30  # seconds
@@ -151,7 +149,7 @@ class ArrayExtractor(FeatureExtractor):
         return False
 
     def planner(self, excerpt: Excerpt) -> "Planner":
-        from lhotse_enh.pipeline.targets import Planner
+        from lhotse_enh.analysis.planner import Planner
 
         return Planner(Reader(excerpt, SAMPLING_RATE), self.config.target)
 
@@ -165,7 +163,7 @@ class ArrayExtractor(FeatureExtractor):
         return self.method() is None
 
     def _pieces(self, excerpt: Excerpt, direct: bool, directions: list[Direction] | None) -> tuple[Any, Reader, int]:
-        from lhotse_enh.pipeline.blocks import enhance
+        from lhotse_enh.engine.offline import enhance
 
         method, planner = self.method(), self.planner(excerpt)
         assert method is not None
@@ -176,7 +174,7 @@ class ArrayExtractor(FeatureExtractor):
         if self.is_plain(excerpt):
             reader, step = Reader(excerpt, rate), _PLAIN_BLOCK * rate
             return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
-        from lhotse_enh.pipeline.blocks import waveform
+        from lhotse_enh.engine.offline import waveform
 
         pieces, reader, _ = self._pieces(excerpt, False, directions)
         return resample_blocks(waveform(pieces, reader.length), reader.rate, rate, length)
@@ -197,23 +195,6 @@ def whole(samples: Samples, sampling_rate: int) -> Excerpt:
 
 def _like(samples: Samples, result: np.ndarray) -> Samples:
     return torch.from_numpy(result) if isinstance(samples, torch.Tensor) else result
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The matrices here are too small to share out, and threads in several jobs fight for the cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with _blas().limit(limits=1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _on_one_thread(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

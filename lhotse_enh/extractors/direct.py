@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from lhotse_enh.audio.reading import Reader, resample_blocks
+from lhotse_enh.engine.offline import FADE, Piece, edges, fade_together
 from lhotse_enh.extractors.config import FbankOptions
 from lhotse_enh.extractors.fbank import FLOOR, apply_band_gains, fbank_blocks
-from lhotse_enh.pipeline.audio import Reader, resample_blocks
-from lhotse_enh.pipeline.blocks import FADE, Piece, edges, fade_together
 
 
 def direct_features(pieces: Iterable[Piece], reader: Reader, shift: int, options: FbankOptions) -> Iterator[np.ndarray]:

@@ -3,16 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.extractors.base import ArrayExtractor, Samples, one_thread, whole
+from lhotse_enh.extractors.base import ArrayExtractor, Samples, whole
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.loading import gmm_model
-from lhotse_enh.pipeline.excerpt import Excerpt
+from lhotse_enh.threads import one_thread
 
 if TYPE_CHECKING:
+    from lhotse_enh.analysis.planner import Planner
     from lhotse_enh.methods.dolphin import Dolphin
     from lhotse_enh.methods.factorial import Factorial
-    from lhotse_enh.pipeline.targets import Planner
 
 _MODEL_RANGES: dict[str, tuple[float, float]] = {
     "stft_length": (0.016, 0.256),
@@ -94,7 +95,7 @@ class FactorialFbank(ArrayExtractor):
 
     def other_talker_alone(self, samples: Samples, sampling_rate: int) -> list[tuple[float, float]]:
         """The (start, end) seconds in which speech comes only from elsewhere than the target. ``auto`` has none."""
-        from lhotse_enh.pipeline import blocks
+        from lhotse_enh.engine import offline as blocks
 
         planner = replace(self.planner(whole(samples, sampling_rate)), mark_silence=True)
         stretches: list[tuple[int, int]] = []
@@ -112,4 +113,4 @@ class FactorialFbank(ArrayExtractor):
         return True
 
     def planner(self, excerpt: Excerpt) -> "Planner":
-        return replace(super().planner(excerpt), needs_rival=True, mark_silence=self.config.mute_other_talker)
+        return replace(super().planner(excerpt), needs_interferer=True, mark_silence=self.config.mute_other_talker)

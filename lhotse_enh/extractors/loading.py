@@ -14,15 +14,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def cached(load: Callable[..., T], path: str | None, *leading: Any) -> T:
-    """``load(*leading, path)``, again only if the file has changed."""
+def cached(load: Callable[..., T], path: str | None) -> T:
+    """``load(path)``, again only if the file has changed."""
     status = Path(path).stat() if path and Path(path).is_file() else None
-    return _load(load, status and (status.st_ino, status.st_mtime_ns, status.st_size), *leading, path)
+    return _load(load, status and (status.st_ino, status.st_mtime_ns, status.st_size), path)
 
 
 @functools.lru_cache(maxsize=8)
-def _load(load: Callable[..., Any], _stamp: object, *arguments: Any) -> Any:
-    return load(*arguments)
+def _load(load: Callable[..., Any], _stamp: object, path: str | None) -> Any:
+    return load(path)
 
 
 def gmm_model(config: "GmmConfig") -> "Model":

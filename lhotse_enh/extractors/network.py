@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
+from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.extractors.base import ArrayExtractor
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.loading import cached
-from lhotse_enh.pipeline.excerpt import Excerpt
 
 if TYPE_CHECKING:
+    from lhotse_enh.analysis.planner import Planner
     from lhotse_enh.methods.dolphin_net import DolphinNet
-    from lhotse_enh.pipeline.targets import Planner
 
 
 @dataclass(kw_only=True)
@@ -30,10 +30,10 @@ class DolphinNetFbank(ArrayExtractor):
 
     def method(self) -> "DolphinNet":
         from lhotse_enh.methods.dolphin_net import DolphinNet
-        from lhotse_enh.models.network import Network
+        from lhotse_enh.nn.networks import MaskNetwork
 
         config = self.config
-        network = cached(Network.load, config.model, "network")
+        network = cached(MaskNetwork.load, config.model)
         return DolphinNet(network, config.gain_floor, config.noise_floor, config.dereverberate)
 
     def planner(self, excerpt: Excerpt) -> "Planner":

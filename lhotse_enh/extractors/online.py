@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lhotse_enh.audio.reading import LiveResampler, check_array, check_finite
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.errors import InputError
-from lhotse_enh.extractors.base import Samples, one_thread, whole
+from lhotse_enh.extractors.base import Samples, whole
 from lhotse_enh.extractors.fbank import FbankStream
 from lhotse_enh.extractors.gmm import DolphinFbank, DolphinFbankConfig
-from lhotse_enh.pipeline.audio import LiveResampler, check_array, check_finite
+from lhotse_enh.threads import one_thread
 
 if TYPE_CHECKING:
-    from lhotse_enh.pipeline.online import LiveDolphin
+    from lhotse_enh.engine.live import LiveDolphin
 
 
 class OnlineDolphinFbank:
@@ -88,7 +89,7 @@ class OnlineDolphinFbank:
         self._finished = True
 
     def _start(self, rate: int, channels: int) -> None:
-        from lhotse_enh.pipeline.online import LiveDolphin
+        from lhotse_enh.engine.live import LiveDolphin
 
         if channels > 1 or self.config.mono != "passthrough":
             check_array(channels)

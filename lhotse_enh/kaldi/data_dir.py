@@ -12,6 +12,7 @@ import soundfile
 from lhotse.cut import Cut
 from lhotse.cut.data import DataCut
 
+from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.corpus.audio import blocks, channels_of
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import PARTS, Output, file_name, read_rows
@@ -21,7 +22,6 @@ from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.kaldi.ark import ArkWriter, check_encoding, check_path
 from lhotse_enh.kaldi.options import KaldiFeatures
-from lhotse_enh.pipeline.excerpt import Excerpt
 
 _TABLES = ("wav.scp", "segments", "text", "utt2spk", "spk2utt", "utt2dur", "utt2num_frames", "utt2cut", "frame_shift")
 _SEPARATORS = ("-", "!")  # between speaker and utterance; the second sorts before any other printing character

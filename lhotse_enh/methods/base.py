@@ -16,9 +16,9 @@ RULED_OUT = -8.0  # the log odds of the target in frames where it is known to be
 class Steered:
     """A stretch of audio at unit level, steered so that the target reaches all channels at once."""
 
-    planes: np.ndarray  # (bins, channels, 2, frames); a method may dereverberate them in place
+    stft: np.ndarray  # (bins, channels, 2, frames); a method may dereverberate it in place
     silent: np.ndarray  # (frames,) bool: supervisions say that only others talk
-    rival: np.ndarray | None = None  # (channels,) the delays left for the strongest other talker, in seconds
+    interferer: np.ndarray | None = None  # (channels,) the delays left for the strongest other talker, in seconds
     speaker: str | None = None
 
 
@@ -69,5 +69,5 @@ class Listener(Protocol):
     @property
     def framing(self) -> Framing: ...
 
-    def speech_level(self, planes: np.ndarray) -> float:
-        """The amplitude of the speech that comes from where ``planes`` are steered, on a scale of its own."""
+    def speech_level(self, stft: np.ndarray) -> float:
+        """The amplitude of the speech that comes from where ``stft`` is steered, on a scale of its own."""

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lhotse_enh.dsp import floors, logmax, maps, matmul, mel, spatial, vts
+from lhotse_enh.dsp import floors, logmax, maps, mel, spatial, vts
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Steered
@@ -34,15 +34,15 @@ class Tuning:
     band_vote: float = 0.0  # weight of its band's log odds
     stride: int = 1  # frames that share one search, which their overlap allows
     prior: float = 1.0  # weight of the log odds that start the fit to the recording
-    trust: float = 1.0  # weight of that fit's evidence
+    evidence_weight: float = 1.0  # weight of that fit's evidence
     mmse: float = 1.0  # exponent of the MMSE gain
     mask: float = 0.0  # exponent of the final mask, as a second gain
     noise_floor: float | None = None  # see Estimate.with_floor
 
 
 _PAPER = Tuning()
-_MEASURED = Tuning(bias=-0.5, band_location=3.5, noise_colour=0.75, stride=2, prior=1.3, trust=0.9)
-_GENERIC = Tuning(bias=-0.5, band_location=2.5, softening=5.0, noise_colour=1.25, stride=2, trust=1.5)
+_MEASURED = Tuning(bias=-0.5, band_location=3.5, noise_colour=0.75, stride=2, prior=1.3, evidence_weight=0.9)
+_GENERIC = Tuning(bias=-0.5, band_location=2.5, softening=5.0, noise_colour=1.25, stride=2, evidence_weight=1.5)
 _TUNINGS = {  # by whether the location model is measured, and whether the gains are direct
     (True, False): replace(_MEASURED, speech_lift=3.0, bin_spectral=0.5, band_vote=0.1, mmse=0.7, mask=0.1),
     (True, True): replace(_MEASURED, speech_lift=1.0, band_vote=0.3, mmse=0.3, mask=0.25, noise_floor=NOISE_FLOOR),
@@ -72,14 +72,14 @@ class Calibration(NamedTuple):
 
     location: Location
     offsets: np.ndarray  # (2, bands in use): how much louder than their models speech and noise are, in log power
-    statistics: np.ndarray | None  # from spatial.fit
+    statistics: spatial.Statistics | None
 
 
 class _Source(NamedTuple):
     """A spectral model, laid out for the kernels."""
 
     search: logmax.Tables
-    bands: np.ndarray  # packed (gaussians, means then mean squares)
+    bands: np.ndarray  # (means then mean squares, gaussians)
     detail: np.ndarray  # the same at full resolution
     grid: maps.Bands  # of ``detail``
 
@@ -91,7 +91,7 @@ def _prepare(source: Spectral, in_bins: bool, exact: bool) -> _Source:
     grid = maps.single_bins(num_bins)
     if not exact and num_bins > 4 * _DETAIL:
         grid, fine = maps.mel_bands(num_bins, _DETAIL), fine @ mel.pooling(num_bins, _DETAIL).T
-    bands, detail = (matmul.pack(part.reshape(len(part), -1)) for part in (coarse, fine))
+    bands, detail = (np.ascontiguousarray(part.reshape(len(part), -1).T, f32) for part in (coarse, fine))
     return _Source(logmax.tables(searched.weights, searched.means, searched.variances), bands, detail, grid)
 
 
@@ -111,20 +111,20 @@ class Dolphin:
 
     def __call__(self, steered: Steered) -> Estimate:
         if self.variant == "vts":
-            beam = maps.delay_and_sum(steered.planes)
+            beam = maps.delay_and_sum(steered.stft)
             return Estimate(beam, band_gains=self._vts(maps.power(beam)))
         return self.run(steered)[0]
 
     def run(self, steered: Steered, known: Calibration | None = None) -> tuple[Estimate, Calibration]:
         """Enhance with a calibration from earlier audio, or with one from these frames."""
-        planes, bands = steered.planes, self.model.bands
-        location = known.location if known else self.model.locations[self.model.likeliest_location(planes)]
+        stft, bands = steered.stft, self.model.bands
+        location = known.location if known else self.model.locations[self.model.likeliest_location(stft)]
         tuning = self._tuning(location, steered)
-        odds = location.odds(planes, 1.0, tuning.bias)  # step 1
-        if steered.rival is not None and tuning.contrast:
-            spatial.add_contrast(planes, self.framing.turns(steered.rival), tuning.contrast, odds)
+        odds = location.odds(stft, 1.0, tuning.bias)  # step 1
+        if steered.interferer is not None and tuning.contrast:
+            spatial.add_contrast(stft, self.framing.alignment(steered.interferer), tuning.contrast, odds)
         odds[:, steered.silent] = RULED_OUT
-        beam = maps.delay_and_sum(planes)
+        beam = maps.delay_and_sum(stft)
         powers = maps.power(beam)
         split = maps.pool_split(powers, odds, bands)
         offsets = known.offsets if known else self._offsets(split, tuning)
@@ -135,10 +135,10 @@ class Dolphin:
         if not self.additions:
             return self._estimate(beam, powers, gains, 1.0), Calibration(location, offsets, None)
         if known and known.statistics is not None:
-            evidence, statistics = spatial.score(planes, known.statistics, tuning.trust), known.statistics
+            evidence, statistics = spatial.score(stft, known.statistics, tuning.evidence_weight), known.statistics
         else:
-            evidence, statistics = spatial.locate(planes, logits * f32(tuning.prior), 1, tuning.trust)
-        beam, logits = spatial.beamform(planes, statistics, spatial.TRADEOFF), np.add(logits, evidence, out=evidence)
+            evidence, statistics = spatial.locate(stft, logits * f32(tuning.prior), 1, tuning.evidence_weight)
+        beam, logits = spatial.beamform(stft, statistics, spatial.TRADEOFF), np.add(logits, evidence, out=evidence)
         if len(gains) < len(beam):
             kept, rest = maps.pool_split(maps.power(beam), logits, bands)
             logits = np.log(kept / rest)
@@ -150,7 +150,7 @@ class Dolphin:
     def _tuning(self, location: Location, steered: Steered) -> Tuning:
         if not self.additions:
             return _PAPER
-        if steered.speaker is not None and steered.rival is not None and not location.measured:
+        if steered.speaker is not None and steered.interferer is not None and not location.measured:
             return _AGAINST_A_SPEAKER
         return _TUNINGS[location.measured, self.direct and self.variant == "fb"]
 
@@ -237,7 +237,7 @@ def _moments(posteriors: list[np.ndarray], tables: tuple[np.ndarray, np.ndarray]
     size = offsets.shape[1]
     out = np.empty((2, 2, size, len(posteriors[0])), f32)
     for moments, shares, table, offset in zip(out, posteriors, tables, offsets, strict=True):
-        moments[:] = matmul.product(shares, table, 2 * size).T.reshape(2, size, -1)
+        moments[:] = (table @ shares.T).reshape(2, size, -1)
         moments[1] -= moments[0] ** 2
         moments[0] += offset[:, None]
     np.maximum(out[:, 1], f32(floors.VARIANCE), out=out[:, 1])

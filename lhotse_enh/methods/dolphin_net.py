@@ -4,6 +4,7 @@ Late reverberation goes first. The network's first stage then guesses the target
 location models to the recording and steer a beamformer. The second stage sees the result and sets the gains.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import RULED_OUT, Estimate, Steered
-from lhotse_enh.models.network import Network
+from lhotse_enh.nn.networks import MaskNetwork
 
 _ROUNDS = 2  # of the location fit, as in training
 _FLOOR = f32(floors.POWER)
@@ -21,7 +22,7 @@ _FLOOR = f32(floors.POWER)
 
 @dataclass(frozen=True)
 class DolphinNet:
-    network: Network
+    network: MaskNetwork
     gain_floor: float
     noise_floor: float | None
     dereverberate: bool
@@ -31,27 +32,27 @@ class DolphinNet:
         return self.network.framing
 
     def __call__(self, steered: Steered) -> Estimate:
-        network, planes = self.network, steered.planes
+        network, stft = self.network, steered.stft
         if self.dereverberate:
-            dereverb.dereverberate(planes, self.framing)
-        bands = maps.mel_bands(len(planes), network.settings.num_bands)
-        (first,), state = network.stages["prior"](_steered_maps(planes, bands))
+            dereverb.dereverberate(stft, self.framing)
+        bands = maps.mel_bands(len(stft), network.settings.num_bands)
+        (first,), state = network.prior.infer(_steered_maps(stft, bands))
         first[:, steered.silent] = RULED_OUT
         prior = maps.spread(first, bands)
-        evidence, statistics = spatial.locate(planes, prior, _ROUNDS, network.trust)
-        beam = spatial.beamform(planes, statistics, network.tradeoff)
-        seen, level = _beam_maps(planes, beam, prior, evidence, bands)
-        second = network.stages["refine"](seen, state)[0]
+        evidence, statistics = spatial.locate(stft, prior, _ROUNDS, math.exp(network.log_trust.item()))
+        beam = spatial.beamform(stft, statistics, math.exp(network.log_tradeoff.item()))
+        seen, level = _beam_maps(stft, beam, prior, evidence, bands)
+        second = network.refine.infer(seen, state)[0]
         peaks = 0.25 * second[2]
         terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
         _final_logits(terms, beam, bands, evidence)
         gains = maps.mask_gains(evidence, self.gain_floor, False)
         return Estimate(beam, gains, level=spatial.level_gain(statistics)).with_floor(self.noise_floor)
 
-    def speech_level(self, planes: np.ndarray) -> float:
+    def speech_level(self, stft: np.ndarray) -> float:
         """From the first stage alone. The mask's high power leaves out the bands of which it is unsure."""
-        seen = _steered_maps(planes, maps.mel_bands(len(planes), self.network.settings.num_bands))
-        masks = maps.mask_gains(self.network.stages["prior"](seen)[0][0], 0.0, False)
+        seen = _steered_maps(stft, maps.mel_bands(len(stft), self.network.settings.num_bands))
+        masks = maps.mask_gains(self.network.prior.infer(seen)[0][0], 0.0, False)
         return float(np.linalg.norm(np.exp((seen[0] - 1) / 0.6) * masks**2))  # undoes the scale of the level map
 
 
@@ -61,17 +62,17 @@ def _log(power: float) -> float:
 
 
 @kernel
-def _steered_maps(planes: np.ndarray, bands: Bands) -> np.ndarray:
+def _steered_maps(stft: np.ndarray, bands: Bands) -> np.ndarray:
     """The first stage's input: level, sum against difference, agreement, and level and phase differences."""
-    count, frames = planes.shape[1], planes.shape[3]
+    count, frames = stft.shape[1], stft.shape[3]
     out, rows, pair = np.zeros((5, bands.size, frames), f32), np.empty((5, frames), f32), np.empty((2, 2, frames), f32)
-    for index in range(len(planes)):
-        maps.sum_and_difference(planes[index], pair)
+    for index in range(len(stft)):
+        maps.sum_and_difference(stft[index], pair)
         rows[1] = 0
         for channel in range(count):
             for part in range(2):
                 for t in range(frames):
-                    gap = planes[index, channel, part, t] - pair[0, part, t]
+                    gap = stft[index, channel, part, t] - pair[0, part, t]
                     rows[1, t] += gap * gap * f32(1 / count)
         for t in range(frames):
             rows[0, t] = pair[0, 0, t] * pair[0, 0, t] + pair[0, 1, t] * pair[0, 1, t]
@@ -95,17 +96,17 @@ def _steered_maps(planes: np.ndarray, bands: Bands) -> np.ndarray:
 
 @kernel
 def _beam_maps(
-    planes: np.ndarray, beam: np.ndarray, prior: np.ndarray, evidence: np.ndarray, bands: Bands
+    stft: np.ndarray, beam: np.ndarray, prior: np.ndarray, evidence: np.ndarray, bands: Bands
 ) -> tuple[np.ndarray, np.ndarray]:
     """The second stage's input (level, the target's share, what the beamformer took, evidence) and the log power."""
-    count, frames = planes.shape[1], planes.shape[3]
+    count, frames = stft.shape[1], stft.shape[3]
     out, rows, gap = np.zeros((4, bands.size, frames), f32), np.empty((3, frames), f32), np.empty((2, frames), f32)
-    for index in range(len(planes)):
+    for index in range(len(stft)):
         for part in range(2):
             for t in range(frames):
                 gap[part, t] = beam[index, part, t]
             for channel in range(count):
-                compiled.add_scaled(gap[part], -1 / count, planes[index, channel, part])
+                compiled.add_scaled(gap[part], -1 / count, stft[index, channel, part])
         for t in range(frames):
             rows[0, t] = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
             rows[1, t] = rows[0, t] * compiled.sigmoid(prior[index, t] + evidence[index, t])

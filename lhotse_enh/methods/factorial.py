@@ -20,7 +20,7 @@ _SMOOTHING = 2  # frames either way, for the Zelinski filter's spectra
 _FILTER_FLOOR = 0.1
 _CONTRAST = 9.0  # log odds of a bin that comes from the target and that a beam at the other talker would cancel
 _CAUTION = 0.2  # taken off every band's log odds
-_TRUST = 1.3  # see spatial.fit
+_EVIDENCE_WEIGHT = 1.3  # see spatial.fit
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Factorial:
         powers = maps.power(beam)
         bands = maps.pool(powers if gains is None else powers * gains * gains, self.model.bands) + f32(floors.POWER)
         usable = maps.bands_in_use(bands)
-        clear = 1 - aliasing(steered.rival, self.framing, len(bands))[:usable, None]
+        clear = 1 - aliasing(steered.interferer, self.framing, len(bands))[:usable, None]
         shifts = np.zeros_like(bands)
         shifts[:usable] = self._shifts(np.log(bands[:usable]), density[:usable], clear, steered.silent)
         estimate = Estimate(beam, gains, np.exp(-0.5 * shifts), level)
@@ -51,33 +51,34 @@ class Factorial:
 
     def _paper(self, steered: Steered) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float]:
         """MVDR against the frames that the target dominates least, and the Zelinski post-filter."""
-        planes = steered.planes
-        transfer = zelinski(planes)
+        stft = steered.stft
+        transfer = zelinski(stft)
         density = maps.pool(transfer, self.model.bands).clip(0)
         noisy = _least(density.mean(0) - steered.silent, _NOISE_SHARE)
-        prior = np.repeat(np.where(noisy, f32(-20), f32(20))[None], len(planes), 0)
-        statistics = spatial.locate(planes, prior, 0, 0.0)[1]
-        level, noise = spatial.level_gain(statistics), statistics[:, 1, 1]
-        scale = noise.trace(axis1=1, axis2=2).real[:, None, None] / planes.shape[1] + floors.POWER
-        statistics[:, 1, 0], statistics[:, 1, 1] = 1, noise / scale + _LOADING * np.eye(planes.shape[1])
-        beam = spatial.beamform(planes, statistics, 1.0)
+        prior = np.repeat(np.where(noisy, f32(-20), f32(20))[None], len(stft), 0)
+        statistics = spatial.locate(stft, prior, 0, 0.0)[1]
+        level, noise = spatial.level_gain(statistics), statistics.covariances[:, spatial.REST]
+        scale = noise.trace(axis1=1, axis2=2).real[:, None, None] / stft.shape[1] + floors.POWER
+        statistics.covariances[:, spatial.TARGET] = 1  # a point source in the steered direction
+        statistics.covariances[:, spatial.REST] = noise / scale + _LOADING * np.eye(stft.shape[1])
+        beam = spatial.beamform(stft, statistics, 1.0)
         return beam, transfer.clip(_FILTER_FLOOR, 1) if self.front_end == "zelinski" else None, density, level
 
     def _mixture(self, steered: Steered) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float]:
         """Location models fitted to the recording, starting from the direction, with bands voting together."""
-        planes, bands = steered.planes, self.model.bands
-        location = self.model.locations[self.model.likeliest_location(planes)]
-        evidence = location.odds(planes, 0.5 if steered.rival is None else 0.25)
+        stft, bands = steered.stft, self.model.bands
+        location = self.model.locations[self.model.likeliest_location(stft)]
+        evidence = location.odds(stft, 0.5 if steered.interferer is None else 0.25)
         evidence -= 0.5 * evidence.mean(1, keepdims=True)
-        if steered.rival is not None:
-            spatial.add_contrast(planes, self.framing.turns(steered.rival), _CONTRAST, evidence)
+        if steered.interferer is not None:
+            spatial.add_contrast(stft, self.framing.alignment(steered.interferer), _CONTRAST, evidence)
         for _ in range(2):
             votes = maps.pool(evidence, bands)
             votes = 2 * (votes + votes.mean(0)) - _CAUTION
             votes[:, steered.silent] = RULED_OUT
             prior = maps.spread(votes, bands)
-            evidence, statistics = spatial.locate(planes, prior, 1, _TRUST)
-        beam = spatial.beamform(planes, statistics, spatial.TRADEOFF)
+            evidence, statistics = spatial.locate(stft, prior, 1, _EVIDENCE_WEIGHT)
+        beam = spatial.beamform(stft, statistics, spatial.TRADEOFF)
         evidence *= 1.8
         logits = np.add(prior, evidence, out=prior)
         kept, rest = maps.pool_split(maps.power(beam), logits, bands)
@@ -110,22 +111,22 @@ class Factorial:
         return vts.compensation(levels, (gmm.weights, means + bias, variances), mixture, pull, self.temperature)
 
 
-def zelinski(planes: np.ndarray) -> np.ndarray:
+def zelinski(stft: np.ndarray) -> np.ndarray:
     """H: the mean real cross-spectrum of all pairs over the mean power, which the sum's power gives at once."""
-    count = planes.shape[1]
+    count = stft.shape[1]
     total, own = (
-        _smooth(maps.power(maps.delay_and_sum(planes))),
-        _smooth(np.einsum("fcpt,fcpt->ft", planes, planes) / f32(count)),
+        _smooth(maps.power(maps.delay_and_sum(stft))),
+        _smooth(np.einsum("fcpt,fcpt->ft", stft, stft) / f32(count)),
     )
     return (count * total - own) / ((count - 1) * own + f32(floors.POWER))
 
 
-def aliasing(rival: np.ndarray | None, framing: Framing, num_bands: int) -> np.ndarray:
+def aliasing(interferer: np.ndarray | None, framing: Framing, num_bands: int) -> np.ndarray:
     """e: how far each band confuses the other talker with the target, over all pairs; 0 if there is none."""
-    if rival is None:
+    if interferer is None:
         return np.zeros(num_bands, f32)
-    count = len(rival)
-    likeness = (np.abs(framing.turns(rival).sum(0)) ** 2 - count) / (count * (count - 1))
+    count = len(interferer)
+    likeness = (np.abs(framing.alignment(interferer).sum(0)) ** 2 - count) / (count * (count - 1))
     return (mel.pooling(framing.num_bins, num_bands) @ likeness.clip(0)).clip(max=1)
 
 

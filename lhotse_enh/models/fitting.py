@@ -63,8 +63,8 @@ class Places:
     def __init__(self, seed: int) -> None:
         self.sample = Sample(_LOCATION_FRAMES, np.random.default_rng(seed))
 
-    def add(self, planes: np.ndarray, weights: np.ndarray) -> None:
-        self.sample.add(np.concatenate([watson.points(planes), weights[:, None]], axis=1, dtype=f32).transpose(2, 0, 1))
+    def add(self, stft: np.ndarray, weights: np.ndarray) -> None:
+        self.sample.add(np.concatenate([watson.points(stft), weights[:, None]], axis=1, dtype=f32).transpose(2, 0, 1))
 
     def fit(self, start: watson.Watson, iterations: int) -> watson.Watson:
         rows = self.sample.rows.transpose(1, 2, 0)

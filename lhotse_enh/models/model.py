@@ -76,8 +76,8 @@ class Model:
     def bands(self) -> maps.Bands:
         return maps.mel_bands(self.framing.num_bins, self.num_bands)
 
-    def likeliest_location(self, planes: np.ndarray) -> int:
-        return int(np.argmax([location.log_likelihood(planes) for location in self.locations]))
+    def likeliest_location(self, stft: np.ndarray) -> int:
+        return int(np.argmax([location.log_likelihood(stft) for location in self.locations]))
 
     def save(self, path: str | Path) -> None:
         arrays = {}

@@ -29,13 +29,13 @@ class Location(NamedTuple):
     noise: Watson
     measured: bool
 
-    def odds(self, planes: np.ndarray, weight: float = 1.0, bias: float = 0.0) -> np.ndarray:
+    def odds(self, stft: np.ndarray, weight: float = 1.0, bias: float = 0.0) -> np.ndarray:
         """``weight`` times the (bins, frames) log odds Q that speech dominates, plus ``bias``."""
-        return _odds(planes, self.speech, self.noise, weight, bias)
+        return _odds(stft, self.speech, self.noise, weight, bias)
 
-    def log_likelihood(self, planes: np.ndarray) -> float:
+    def log_likelihood(self, stft: np.ndarray) -> float:
         """Of a bin, on average, with the two sources equally likely."""
-        return _log_likelihood(planes, self.speech, self.noise)
+        return _log_likelihood(stft, self.speech, self.noise)
 
 
 @inline
@@ -63,11 +63,11 @@ def _add_density(points: np.ndarray, model: Watson, index: int, component: int, 
 
 
 @kernel
-def points(planes: np.ndarray) -> np.ndarray:
+def points(stft: np.ndarray) -> np.ndarray:
     """(bins, 3, frames)."""
-    out, pair = np.empty((len(planes), 3, planes.shape[3]), f32), np.empty((2, 2, planes.shape[3]), f32)
-    for index in range(len(planes)):
-        _points(planes[index], pair, out[index])
+    out, pair = np.empty((len(stft), 3, stft.shape[3]), f32), np.empty((2, 2, stft.shape[3]), f32)
+    for index in range(len(stft)):
+        _points(stft[index], pair, out[index])
     return out
 
 
@@ -81,12 +81,12 @@ def _densities(here: np.ndarray, speech: Watson, noise: Watson, index: int, out:
 
 
 @kernel
-def _odds(planes: np.ndarray, speech: Watson, noise: Watson, weight: float, bias: float) -> np.ndarray:
-    frames = planes.shape[3]
-    out = np.empty((len(planes), frames), f32)
+def _odds(stft: np.ndarray, speech: Watson, noise: Watson, weight: float, bias: float) -> np.ndarray:
+    frames = stft.shape[3]
+    out = np.empty((len(stft), frames), f32)
     pair, here, densities = np.empty((2, 2, frames), f32), np.empty((3, frames), f32), np.empty((2, frames), f32)
-    for index in range(len(planes)):
-        _points(planes[index], pair, here)
+    for index in range(len(stft)):
+        _points(stft[index], pair, here)
         _densities(here, speech, noise, index, densities)
         for t in range(frames):
             out[index, t] = f32(weight) * compiled.log(densities[0, t] / densities[1, t]) + f32(bias)
@@ -94,11 +94,11 @@ def _odds(planes: np.ndarray, speech: Watson, noise: Watson, weight: float, bias
 
 
 @kernel
-def _log_likelihood(planes: np.ndarray, speech: Watson, noise: Watson) -> float:
-    frames, total, probes = planes.shape[3], 0.0, range(_PROBE_STRIDE // 2, len(planes), _PROBE_STRIDE)
+def _log_likelihood(stft: np.ndarray, speech: Watson, noise: Watson) -> float:
+    frames, total, probes = stft.shape[3], 0.0, range(_PROBE_STRIDE // 2, len(stft), _PROBE_STRIDE)
     pair, here, densities = np.empty((2, 2, frames), f32), np.empty((3, frames), f32), np.empty((2, frames), f32)
     for index in probes:
-        _points(planes[index], pair, here)
+        _points(stft[index], pair, here)
         _densities(here, speech, noise, index, densities)
         row = f32(0)
         for t in range(frames):

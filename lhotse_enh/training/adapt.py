@@ -11,20 +11,20 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from lhotse.cut import Cut
 
+from lhotse_enh.analysis.planner import Planner
+from lhotse_enh.analysis.spans import Block, Span
+from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp import floors, maps
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine import offline as blocks
+from lhotse_enh.engine.steering import aim
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor, DolphinFbank, DolphinNetFbank
 from lhotse_enh.extractors.gmm import GmmConfig
 from lhotse_enh.extractors.loading import gmm_model
 from lhotse_enh.models import fitting, watson
 from lhotse_enh.models.model import Model
-from lhotse_enh.pipeline import blocks
-from lhotse_enh.pipeline.audio import Reader
-from lhotse_enh.pipeline.spans import Block, Span
-from lhotse_enh.pipeline.steering import aim
-from lhotse_enh.pipeline.targets import Planner
 from lhotse_enh.training.walking import visit
 
 MIN_SECONDS = 20.0  # for one location model
@@ -76,11 +76,11 @@ class _Adaptation:
         estimate, origin = aimed.run(self.teacher), aimed.origin
         heard = aimed.level * self.teacher.framing.synthesise(estimate.beam, estimate.gains(), aimed.length)
         speech = maps.delay_and_sum(framing.steer(heard[None, span.start - origin : span.stop - origin], np.zeros(1)))
-        planes = framing.steer(block.part(span.start, span.stop), span.delays)
-        kept, rest = maps.power(speech), maps.power(maps.delay_and_sum(planes) - speech)
+        stft = framing.steer(block.part(span.start, span.stop), span.delays)
+        kept, rest = maps.power(speech), maps.power(maps.delay_and_sum(stft) - speech)
         total = kept + rest + f32(floors.POWER)
-        for places, share in zip(self.places[self.start.likeliest_location(planes)], (kept, rest), strict=True):
-            places.add(planes, (share / total) ** 2)
+        for places, share in zip(self.places[self.start.likeliest_location(stft)], (kept, rest), strict=True):
+            places.add(stft, (share / total) ** 2)
         self.num_frames += kept.shape[1]
         self.speech_power += maps.pool(kept, self.start.bands).sum(1) / (kept.mean() + floors.POWER)
         if self.rng.random() * self.num_frames < _MAX_NOISE_FRAMES:

@@ -9,17 +9,18 @@ import numpy as np
 from lhotse.cut import Cut
 from tqdm import tqdm
 
+from lhotse_enh.analysis.planner import Planner, Target
+from lhotse_enh.analysis.spans import Block, Span
+from lhotse_enh.audio import microphones
+from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp import maps
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.engine import offline as blocks
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.gmm import GmmConfig
 from lhotse_enh.models import fitting, watson
 from lhotse_enh.models.model import Model
-from lhotse_enh.pipeline import blocks, microphones
-from lhotse_enh.pipeline.audio import Reader
-from lhotse_enh.pipeline.spans import Block, Span
-from lhotse_enh.pipeline.targets import Planner, Target
 from lhotse_enh.training.walking import visit
 
 _PAPER = {"stft_length": 0.1, "stft_shift": 0.025, "num_bands": 40, "num_gaussians": 256, "num_location_components": 4}
@@ -135,14 +136,14 @@ class _Reading:
             self._add("noise", cut, block, Span(block.start, block.stop, delays))
 
     def _add(self, source: str, cut: Cut, block: Block, span: Span) -> np.ndarray:
-        planes = self.framing.steer(block.part(span.start, span.stop), span.delays)
-        powers = maps.power(maps.delay_and_sum(planes))
+        stft = self.framing.steer(block.part(span.start, span.stop), span.delays)
+        powers = maps.power(maps.delay_and_sum(stft))
         self.spectra[source].add(powers)
         if block.num_microphones > 1:
             places = self.places[self.array_of(cut)]
             if source not in places:
                 places[source] = fitting.Places(self.seed)
-            places[source].add(planes, fitting.presence(powers, source == "speech"))
+            places[source].add(stft, fitting.presence(powers, source == "speech"))
         return powers
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from lhotse.cut import Cut
 from tqdm import tqdm
 
+from lhotse_enh.audio.reading import Reader
 from lhotse_enh.corpus import excerpt_of
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.errors import InputError
-from lhotse_enh.pipeline.audio import Reader
 
 
 def visit(

@@ -9,13 +9,13 @@ from typing import Any
 from lhotse import CutSet
 from lhotse.cut import Cut
 
+from lhotse_enh.audio.excerpt import Direction
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import MANIFEST, WAV_ENCODINGS, Output, file_name, read_manifest
 from lhotse_enh.corpus.runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
-from lhotse_enh.pipeline.excerpt import Direction
 from lhotse_enh.transforms.lazy import lazy_cut
 from lhotse_enh.transforms.mono import mono_cut, on_new_recording
 

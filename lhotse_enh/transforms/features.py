@@ -12,13 +12,13 @@ from lhotse.cut import Cut
 from lhotse.features.io import FeaturesWriter, MemoryRawWriter, NumpyFilesWriter
 from lhotse.utils import compute_num_frames, fastcopy
 
+from lhotse_enh.audio.excerpt import Direction
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import MANIFEST, PARTS, Output, file_name, read_manifest
 from lhotse_enh.corpus.runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
-from lhotse_enh.pipeline.excerpt import Direction
 from lhotse_enh.transforms.mono import mono_cut, recording_id_of, stored_custom
 
 _FEATURES = "feats"

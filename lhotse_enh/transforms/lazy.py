@@ -17,13 +17,13 @@ from lhotse.cut.data import DataCut
 from lhotse.cut.set import deserialize_cut
 from lhotse.utils import compute_num_samples, fastcopy
 
+from lhotse_enh.audio.excerpt import Turn
 from lhotse_enh.corpus.audio import data_cuts
 from lhotse_enh.corpus.runner import DEFAULT_CONTEXT
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.corpus.sources import in_memory
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
-from lhotse_enh.pipeline.excerpt import Turn
 from lhotse_enh.transforms.mono import mono_cut, recording_id_of
 
 _WHOLE_SECONDS = 60.0  # a segment up to this long is enhanced whole, so that its parts equal slices of it

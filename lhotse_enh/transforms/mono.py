@@ -11,11 +11,11 @@ from lhotse.array import Array, TemporalArray
 from lhotse.cut.data import DataCut
 from lhotse.utils import fastcopy
 
+from lhotse_enh.audio.excerpt import Direction
 from lhotse_enh.corpus.audio import blocks, channels_of, data_cuts, open_audio
 from lhotse_enh.corpus.output import Output, file_name
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.extractors import METHODS, ArrayExtractor
-from lhotse_enh.pipeline.excerpt import Direction
 
 
 def mono_cut(segment: Segment, extractor: ArrayExtractor, directions: Sequence[Direction] = ()) -> MonoCut:

@@ -4,17 +4,15 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lhotse_enh import ArrayExtractor
-from lhotse_enh.extractors import base
+from lhotse_enh.threads import one_thread
 from recipes.common.judges import JUDGES, RATE, word_errors, words
 from recipes.common.scenes import Scene, Utterance, samples_of
 from recipes.common.stages import digest, stage, version_of
@@ -68,13 +66,6 @@ class Score:
 
     def __str__(self) -> str:
         return "{:.1f} ({:.1f} to {:.1f})".format(self.wer, *self.interval())
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The package's own limit, and one on the thread pools that only the peers use."""
-    with base.one_thread(), threadpool_limits(1):
-        yield
 
 
 def enhance(work: Path, scene: Scene, name: str, front_end: FrontEnd, after: Output | None = None) -> Output:

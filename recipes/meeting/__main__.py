@@ -7,11 +7,12 @@ import click
 import numpy as np
 
 from lhotse_enh import ArrayExtractor, Enhance, make_extractor, read_cuts
+from lhotse_enh.threads import one_thread
 from recipes.common.judges import RATE
 from recipes.common.report import PATH, chosen, judge_option, only_option, recipe, table
 from recipes.common.scenes import read_scene, samples_of
 from recipes.common.stages import digest, stage, version_of
-from recipes.common.systems import METHODS, one_thread, score
+from recipes.common.systems import METHODS, score
 from recipes.meeting.mixing import PAUSE, Room, conversations, mix
 
 ALONE = "each turn heard alone"

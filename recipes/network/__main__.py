@@ -12,11 +12,10 @@ import torch
 
 from lhotse_enh import InputError, read_cuts
 from lhotse_enh.corpus import load_audio
-from lhotse_enh.models.network import NetworkSettings
+from lhotse_enh.nn.networks import MaskNetwork, NetworkSettings, PresenceNetwork
 from recipes.common.report import PATH, recipe, table
 from recipes.common.stages import digest, stage
 from recipes.network import banks
-from recipes.network.layers import MaskNetwork, PresenceNetwork
 from recipes.network.training import train
 
 PARTS = {

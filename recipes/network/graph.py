@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lhotse_enh.dsp import dereverb, floors, mel
 from lhotse_enh.dsp.stft import Framing
-from recipes.network.layers import MaskNetwork, PresenceNetwork, Stage
+from lhotse_enh.nn.networks import MaskNetwork, PresenceNetwork, Stage
 from recipes.network.mixer import Batch
 
 
@@ -121,7 +121,9 @@ def _class_weights(logits: Tensor) -> Tensor:
     return torch.stack([mask, 1 - mask], 2).square()
 
 
-def _locate_and_beamform(spectra: Tensor, prior: Tensor, trust: Tensor, tradeoff: Tensor) -> tuple[Tensor, Tensor]:
+def _locate_and_beamform(
+    spectra: Tensor, prior: Tensor, evidence_weight: Tensor, tradeoff: Tensor
+) -> tuple[Tensor, Tensor]:
     count = spectra.shape[1]
     outer, eye = _Outer(spectra), torch.eye(count, device=spectra.device)
     forms = (_power(spectra).sum(1) + floors.POWER)[:, :, None]
@@ -131,7 +133,7 @@ def _locate_and_beamform(spectra: Tensor, prior: Tensor, trust: Tensor, tradeoff
         inverses, log_determinants = _invert(shapes / (_trace(shapes) + floors.WEIGHT) + floors.SHAPE_LOADING * eye)
         forms = outer.forms(inverses).clamp(min=0) + floors.POWER
         scores = -count * forms.log() - log_determinants[..., None]
-        evidence = (trust / (count - 1) ** 0.5 * (scores[:, :, 0] - scores[:, :, 1])).clamp(-8, 8)
+        evidence = (evidence_weight / (count - 1) ** 0.5 * (scores[:, :, 0] - scores[:, :, 1])).clamp(-8, 8)
     speech, noise = outer.covariances(_class_weights(prior + evidence)).unbind(2)
     scale = _trace(speech + noise) + floors.POWER
     speech, noise = speech / scale + floors.BEAM_LOADING * eye, noise / scale

@@ -76,12 +76,14 @@ def mix(banks: Banks, size: int, num_mics: int, length: int) -> Batch:
     apart = (delays[:, 1:_TALKERS] - delays[:, :1]).abs().amax(-1) / reach[:, None]
     absent = chance(0.02, 1)
     talking = torch.stack([chance(0.55), chance(0.1)], 1) & ~((turns | absent) & (apart < 0.35))
-    rivals = talking * 10 ** (-(uniform(-6, 10, 2) + torch.where(apart < 0.2, 15, turns * uniform(-12, 4, 1))) / 20)
+    interferers = talking * 10 ** (
+        -(uniform(-6, 10, 2) + torch.where(apart < 0.2, 15, turns * uniform(-12, 4, 1))) / 20
+    )
     sounding = torch.cat([chance(1, 1), chance(0.7, 2), chance(0.35, 1).expand(-1, 2)], 1)
     events = sounding * 10 ** (-uniform(0, 14, 5) / 20)
     snr = torch.where(chance(0.15) | (talking[:, 0] & chance(0.4)), uniform(10, 40), uniform(-9, 12))
     events = events / events.norm(dim=1, keepdim=True) * 10 ** (-snr[:, None] / 20)
-    levels = torch.cat([1.0 * ~absent, rivals, events], 1) * power(images).rsqrt()
+    levels = torch.cat([1.0 * ~absent, interferers, events], 1) * power(images).rsqrt()
     levels[:, 1:] *= ~chance(0.03, 1)
 
     room = torch.where(talking, 0.3 * apart, 1).amin(1, keepdim=True)  # errors must not point at another talker

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from lhotse_enh.nn.networks import MaskNetwork, Network
 from recipes.network import graph
 from recipes.network.banks import Banks
-from recipes.network.layers import MaskNetwork, Trainable
 from recipes.network.mixer import Batch, mix
 
 _MICROPHONES = {2: 0.62, 3: 0.1, 4: 0.2, 6: 0.04, 8: 0.04}
@@ -23,7 +23,7 @@ def _draw(rng: np.random.Generator, banks: Banks, seconds: float) -> Batch:
 
 
 def train(
-    network: Trainable,
+    network: Network,
     banks: Banks,
     held_out: Banks,
     path: Path,

@@ -1,4 +1,4 @@
-"""Time the extractors, every other door into the package, and GMM training, against peers in the same run."""
+"""Time the extractors, every other interface, and GMM training, against peers in the same run."""
 
 from pathlib import Path
 
@@ -6,9 +6,9 @@ import click
 
 from lhotse_enh import make_extractor, read_cuts
 from lhotse_enh.corpus import load_audio
+from lhotse_enh.threads import one_thread
 from recipes.common.report import PATH, recipe, table
-from recipes.common.systems import one_thread
-from recipes.speed import doors, em
+from recipes.speed import em, interfaces
 from recipes.speed.timing import auxiva, cpu_seconds
 
 _EXAMPLE = Path(__file__).parents[2] / "examples/two-talkers.flac"
@@ -45,7 +45,13 @@ def extractors(source: Path, targets: tuple[str, ...], limit: int) -> list[str]:
 @click.option("--target", "targets", multiple=True, default=["auto"], show_default=True, help="May be repeated.")
 @click.option("--limit", type=click.IntRange(1), default=120, show_default=True, help="Recordings of each INPUT.")
 @click.option(
-    "--doors", "lengths", metavar="SECONDS", multiple=True, type=float, help="Time every door at this length."
+    "--interfaces",
+    "--doors",
+    "lengths",
+    metavar="SECONDS",
+    multiple=True,
+    type=float,
+    help="Time every interface at this length.",
 )
 @click.option("--em", "frames", metavar="FRAMES", type=click.IntRange(5000), help="Race EM; needs Kaldi on PATH.")
 def main(
@@ -63,7 +69,7 @@ def main(
         for source in sources:
             report += extractors(source, targets, limit)
         if lengths:
-            report += doors.report(sources[0], lengths, work)
+            report += interfaces.report(sources[0], lengths, work)
         if frames:
             report += em.report(sources[0], frames, work)
     return report

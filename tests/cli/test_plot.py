@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from lhotse_enh import make_extractor
-from lhotse_enh.pipeline.excerpt import Excerpt
+from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.plotting import plot
 from tests.corpora import cli, refusal
 from tests.scenes import RATE, noisy

@@ -65,6 +65,9 @@ def thread_counts(_):
 
 
 def test_each_job_has_one_thread():
+    PlainFbank().extract(array_audio(), 16000)
+    import sklearn.cluster  # noqa: F401 (it brings an OpenMP pool of its own, after the first search for pools)
+
     assert [future.result() for _, future in map_ordered(thread_counts, range(3), num_jobs=2)] == [{1}] * 3
 
 

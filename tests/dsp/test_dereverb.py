@@ -22,7 +22,7 @@ def test_the_kernel_solves_the_weighted_least_squares(count, frames, twins):
     spectra = ((rng.normal(size=shape) + 1j * rng.normal(size=shape)) * rng.lognormal(size=(frames, 1))).cumsum(1)
     if twins:
         spectra[:] = spectra[0]
-    found = equations.to_planes(spectra)
+    found = equations.to_stft(spectra)
     dereverb.dereverberate(found, framing)
     for index, taps in list(enumerate(dereverb.num_taps(framing, count, frames)))[::4]:
         wanted = equations.weighted_prediction_error(
@@ -42,9 +42,9 @@ def test_short_audio_and_large_arrays_get_fewer_taps(count, seconds, wanted):
 
 
 def test_bins_without_sound_stay_silent():
-    planes = np.zeros((FRAMING.num_bins, 2, 2, 200), np.float32)
-    dereverb.dereverberate(planes, FRAMING)
-    assert not planes.any()
+    stft = np.zeros((FRAMING.num_bins, 2, 2, 200), np.float32)
+    dereverb.dereverberate(stft, FRAMING)
+    assert not stft.any()
 
 
 @pytest.mark.parametrize("seconds", [1.1, 2, 4])

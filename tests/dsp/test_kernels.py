@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from lhotse_enh.dsp import compiled, floors, logmax, maps, matmul, mel, spatial, vts
+from lhotse_enh.dsp import compiled, floors, logmax, maps, mel, spatial, vts
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.dsp.transpose import transpose
 from lhotse_enh.models.gmm import Gmm
@@ -40,14 +40,6 @@ def test_softmax(values):
 
 
 @quick
-@given(st.integers(0, 20), st.integers(1, 40), st.integers(1, 140))
-def test_packed_product(rows, inputs, outputs):
-    rng = np.random.default_rng(rows)
-    left, right = rng.normal(size=(rows, inputs)).astype(f32), rng.normal(size=(inputs, outputs))
-    np.testing.assert_allclose(matmul.product(left, matmul.pack(right), outputs), left @ right, atol=1e-4)
-
-
-@quick
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(0, 3))
 def test_transpose(rows, columns, left):
     source, target = (
@@ -69,10 +61,10 @@ def test_synthesis_undoes_analysis(length, framing):
 @pytest.mark.parametrize("count", [2, 5, 19])
 def test_steering_lines_every_microphone_up_with_the_first(count):
     source, lags, framing = np.random.default_rng(0).normal(size=8000).astype(f32), np.arange(count), Framing(1600, 400)
-    planes = framing.steer(np.stack([np.roll(source, lag) for lag in lags]), lags / 16000 + 0.001)
-    assert planes.shape[1] == min(count, 8)
+    stft = framing.steer(np.stack([np.roll(source, lag) for lag in lags]), lags / 16000 + 0.001)
+    assert stft.shape[1] == min(count, 8)
     wanted = framing.steer(source[None], np.zeros(1))
-    assert np.abs(planes - wanted)[..., 3:-3].mean() < 0.02
+    assert np.abs(stft - wanted)[..., 3:-3].mean() < 0.02
 
 
 def test_sparse_bands_match_their_matrices():
@@ -126,24 +118,24 @@ def test_factorial_compensation(restrained):
 def test_location_fit(count):
     rng = np.random.default_rng(count)
     spectra, prior = random_spectra(rng, count, 50, 3), rng.normal(0, 2, (3, 50)).astype(f32)
-    planes = equations.to_planes(spectra)
-    evidence, statistics = spatial.locate(planes, prior, 1, np.sqrt(count - 1))
+    stft = equations.to_stft(spectra)
+    evidence, statistics = spatial.locate(stft, prior, 1, np.sqrt(count - 1))
     for k in range(3):
         wanted = equations.angular_gaussian_odds(spectra[..., k], special.expit(prior[k]), floors.SHAPE_LOADING)
         np.testing.assert_allclose(evidence[k], wanted, atol=1e-3)
-    np.testing.assert_allclose(spatial.score(planes, statistics, np.sqrt(count - 1)), evidence, atol=1e-5)
+    np.testing.assert_allclose(spatial.score(stft, statistics, np.sqrt(count - 1)), evidence, atol=1e-5)
 
 
 @pytest.mark.parametrize("count", [2, 4])
 def test_beamformer_is_mvdr_for_a_point_source_and_a_plain_sum_without_noise(count):
     rng = np.random.default_rng(count)
     spectra, root = random_spectra(rng, count, 20, 1), random_spectra(rng, count, 3 * count)
-    planes, covariance = equations.to_planes(spectra), root @ root.conj().T / count
-    statistics = spatial.new_statistics(planes)
+    stft, covariance = equations.to_stft(spectra), root @ root.conj().T / count
+    statistics = spatial.new_statistics(stft)
     for speech, noise, wanted in (
         (np.ones((count, count)), covariance, equations.mvdr(spectra[..., 0], covariance)),
         (covariance, 0 * covariance, spectra[..., 0].mean(0)),
     ):
-        statistics[0, 1] = speech, noise
-        real, imag = spatial.beamform(planes, statistics, 1.0)[0]
+        statistics.covariances[0] = speech, noise
+        real, imag = spatial.beamform(stft, statistics, 1.0)[0]
         np.testing.assert_allclose(real + 1j * imag, wanted, atol=1e-2)

@@ -10,8 +10,8 @@ from lhotse_enh.dsp import maps, mel
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import Steered
 from lhotse_enh.methods.factorial import aliasing, zelinski
+from lhotse_enh.nn.networks import MaskNetwork
 from recipes.network import graph
-from recipes.network.layers import MaskNetwork
 from tests.reference import equations
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, hiss, noisy, voice
 
@@ -47,8 +47,8 @@ def test_a_lone_talker_is_left_alone(name):
 def test_the_compiled_network_matches_the_one_that_is_trained(count):
     method, mixture = DolphinNetFbank().replace(gain_floor=0, noise_floor=None).method(), noisy(count)[0]
     mixture = mixture / mixture.std()
-    planes = method.framing.steer(mixture, np.zeros(count))
-    estimate = method(Steered(planes, np.zeros(planes.shape[3], bool)))
+    stft = method.framing.steer(mixture, np.zeros(count))
+    estimate = method(Steered(stft, np.zeros(stft.shape[3], bool)))
     with torch.no_grad():
         spectra = graph.stft(torch.from_numpy(mixture)[None], method.framing.length, method.framing.shift)
         wanted = graph.enhance(MaskNetwork.load(), graph.dereverberate(spectra, method.framing))[0][0].numpy()
@@ -60,7 +60,7 @@ def test_zelinski_filter():
     rng = np.random.default_rng(0)
     spectra = rng.normal(size=(3, 9, 2)) + 1j * rng.normal(size=(3, 9, 2))
     wanted = [equations.zelinski(spectra[..., k]) for k in range(2)]
-    np.testing.assert_allclose(zelinski(equations.to_planes(spectra)), wanted, atol=1e-5)
+    np.testing.assert_allclose(zelinski(equations.to_stft(spectra)), wanted, atol=1e-5)
 
 
 def test_aliasing_metric():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lhotse_enh import DolphinFbank, DolphinFbankConfig, InputError, make_extractor
 from lhotse_enh.models import archive
 from lhotse_enh.models.model import Model
-from lhotse_enh.models.network import Network
+from lhotse_enh.nn.networks import PresenceNetwork
 from tests.corpora import array_audio, refusal, save
 
 BUNDLED = archive.BUNDLED / "gmm.npz"
@@ -74,7 +74,7 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, place, junk, truncate):
     at = int(len(content) * (1 - place**4))  # mostly in the zip's directory
     path.write_bytes(content[:at] + junk + (b"" if truncate else content[at + len(junk) :]))
     try:
-        assert Network.load("presence", path).settings == Network.load("presence").settings
+        assert PresenceNetwork.load(path).settings == PresenceNetwork.load().settings
     except InputError as error:
         assert "fuzzed.npz" in str(error) and "\n" not in str(error)
 

@@ -68,7 +68,7 @@ def test_watson_odds_match_the_complex_form():
     rng = np.random.default_rng(0)
     spectra, locations = (rng.normal(size=(2, count, 1)) + 1j * rng.normal(size=(2, count, 1)) for count in (30, 6))
     locations /= np.linalg.norm(locations, axis=0)
-    centres = np.ascontiguousarray(watson.points(equations.to_planes(locations)).transpose(0, 2, 1))
+    centres = np.ascontiguousarray(watson.points(equations.to_stft(locations)).transpose(0, 2, 1))
     weights, kappas = np.float32([[0.2, 0.3, 0.5] * 2]), rng.uniform(1, 20, (1, 6)).astype(np.float32)
     halves = slice(0, 3), slice(3, 6)
     model = watson.Location(
@@ -84,7 +84,7 @@ def test_watson_odds_match_the_complex_form():
         + floors.DENSITY
         for half in halves
     )
-    np.testing.assert_allclose(model.odds(equations.to_planes(spectra))[0], np.log(speech / noise), atol=1e-3)
+    np.testing.assert_allclose(model.odds(equations.to_stft(spectra))[0], np.log(speech / noise), atol=1e-3)
 
 
 def test_watson_em_recovers_known_parameters():

@@ -7,7 +7,7 @@ from lhotse_enh.kaldi import read_diag_gmm
 from lhotse_enh.training import Model
 from recipes.gmm.__main__ import main as gmm
 from recipes.network.__main__ import main as network
-from recipes.speed import doors
+from recipes.speed import interfaces
 from recipes.speed.__main__ import main as speed
 from tests.corpora import require, save
 from tests.scenes import RATE, fidelity, gusts, noisy, voice
@@ -64,9 +64,9 @@ def test_a_new_tracker_network_trains_in_runs(run, corpora, tmp_path):
 
 def test_speed_reports_every_row(run, monkeypatch):
     require("gmm-global-acc-stats")
-    monkeypatch.setattr(doors, "MICROPHONES", (3,))
-    monkeypatch.setattr(doors, "_LIVE_SECONDS", 1.0)
-    monkeypatch.setattr(doors, "LEAST_SECONDS", 40.0)
+    monkeypatch.setattr(interfaces, "MICROPHONES", (3,))
+    monkeypatch.setattr(interfaces, "_LIVE_SECONDS", 1.0)
+    monkeypatch.setattr(interfaces, "LEAST_SECONDS", 40.0)
     report = run(speed, "--doors", 10, "--em", 5000).stdout
     for row in ("AuxIVA", "dolphin-direct, auto", "streaming, dolphin", "`adapt`", "scikit-learn", "Kaldi"):
         assert f"| {row} " in report

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import log_ndtr, softmax
 
 
-def to_planes(spectra):
-    """(channels, frames, bins) complex to planes."""
+def to_stft(spectra):
+    """(channels, frames, bins) complex to stft."""
     return np.ascontiguousarray(np.stack([spectra.real, spectra.imag], 1).transpose(3, 0, 1, 2), np.float32)
 
 

@@ -5,7 +5,7 @@ import pytest
 from lhotse import CutSet, Recording, SupervisionSegment
 
 from lhotse_enh import DolphinFbank, DolphinFbankConfig, InputError, read_cuts
-from lhotse_enh.pipeline.excerpt import Excerpt, Turn
+from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.training import Model, adapt_model, train_model
 from tests.corpora import cli, refusal, save
 from tests.scenes import RATE, desk, fidelity, gusts, hiss, noisy, voice

@@ -53,8 +53,10 @@ def _stream(arrays: list[np.ndarray]) -> None:
         online.input_finished()
 
 
-def _doors(arrays: list[np.ndarray], cuts: CutSet, folder: Path) -> Iterator[tuple[str, float, Callable[[], object]]]:
-    """Each door's name, the seconds of audio that it gets, and the call."""
+def _interfaces(
+    arrays: list[np.ndarray], cuts: CutSet, folder: Path
+) -> Iterator[tuple[str, float, Callable[[], object]]]:
+    """Each interface's name, the seconds of audio that it gets, and the call."""
     total, fresh = sum(cut.duration for cut in cuts), (folder / str(number) for number in count())
     for method in ("dolphin", "factorial", "dolphin-net"):
         extractor = lhotse_enh.make_extractor(method)
@@ -93,10 +95,10 @@ def report(source: Path, lengths: tuple[float, ...], work: Path) -> list[str]:
     columns, rows = list(product(MICROPHONES, lengths)), {}
     for microphones, seconds in columns:
         with tempfile.TemporaryDirectory(dir=work) as folder:
-            for name, total, call in _doors(*_corpus(audio, seconds, microphones, Path(folder)), Path(folder)):
+            for name, total, call in _interfaces(*_corpus(audio, seconds, microphones, Path(folder)), Path(folder)):
                 if name not in rows:
                     call()
                 rows.setdefault(name, []).append(total / cpu_seconds(call) / yardstick)
     headers = ["", *(f"{microphones} mics, {seconds:g} s" for microphones, seconds in columns)]
     legend = _LEGEND.format(yardstick=yardstick, least=LEAST_SECONDS, live=_LIVE_SECONDS)
-    return ["## Every door", legend, table(headers, [(name, *cells) for name, cells in rows.items()])]
+    return ["## Every interface", legend, table(headers, [(name, *cells) for name, cells in rows.items()])]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lhotse_enh.audio.microphones import Repair
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.pipeline.microphones import Repair
 
 SAME_PLACE = 0.6 / SAMPLING_RATE  # delays this close are one direction
 ONE_TALKER = 3.6  # directions within so many times that may be one talker who moves
@@ -39,7 +39,7 @@ class Span:
     start: int
     stop: int
     delays: np.ndarray  # (working microphones,) seconds
-    rival: np.ndarray | None = None  # the same for the strongest other talker
+    interferer: np.ndarray | None = None  # the same for the strongest other talker
     speaker: str | None = None
     silent: tuple[Stretch, ...] = ()  # where only others talk
     track: np.ndarray | None = None  # for a talker who moves, the delays in each of the block's tracking windows

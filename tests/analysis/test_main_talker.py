@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.signal import fftconvolve
 
-from lhotse_enh.pipeline.audition import rank
-from lhotse_enh.pipeline.tracking import WINDOW, find_talkers
+from lhotse_enh.analysis.localisation import WINDOW, find_talkers
+from lhotse_enh.analysis.main_talker import rank
 from lhotse_enh.simulation.rooms import random_room
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, hiss, voice
 

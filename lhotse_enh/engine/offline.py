@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lhotse_enh.analysis.planner import Planner
+from lhotse_enh.analysis.spans import Block, Span
+from lhotse_enh.audio import microphones
+from lhotse_enh.audio.excerpt import Direction
+from lhotse_enh.audio.reading import Reader, check_array
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.steering import MARGIN, SUPERVISED_MARGIN, aim, with_context
 from lhotse_enh.methods.base import Method
-from lhotse_enh.pipeline import microphones
-from lhotse_enh.pipeline.audio import Reader, check_array
-from lhotse_enh.pipeline.excerpt import Direction
-from lhotse_enh.pipeline.spans import Block, Span
-from lhotse_enh.pipeline.steering import MARGIN, SUPERVISED_MARGIN, aim, with_context
-from lhotse_enh.pipeline.targets import Planner
 
 BLOCK = 16 * SAMPLING_RATE  # the longest stretch over which a room and its noise count as unchanged
 FADE = 320  # samples on either side of a span's edge

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lhotse_enh.analysis.localisation import WINDOW
+from lhotse_enh.analysis.spans import Block, Span
+from lhotse_enh.audio import microphones
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing, channel_groups
 from lhotse_enh.methods.base import Estimate, Method, Steered
-from lhotse_enh.pipeline import microphones
-from lhotse_enh.pipeline.spans import Block, Span
-from lhotse_enh.pipeline.tracking import WINDOW
 
 MARGIN = SAMPLING_RATE  # context for the method, on either side of a span
 SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # long enough to hear the neighbouring speakers alone
@@ -34,18 +34,18 @@ class Aimed:
     level: float  # that the steered frames had in the block
 
     @property
-    def trust(self) -> float:
+    def share(self) -> float:
         """The method's share of the output. The rest is the first microphone, so a scrap of speech is never lost."""
         return float(np.interp(self.sounding.sum() * self.framing.shift / SAMPLING_RATE, _TOO_SHORT, (0, 1)))
 
     def run(self, method: Method, mute: bool = False) -> Estimate:
         """The estimate for all frames, at the block's level. ``mute`` silences those where only others talk."""
-        estimate, trust = method(self.steered), f32(self.trust)
-        if trust < 1:
+        estimate, share = method(self.steered), f32(self.share)
+        if share < 1:
             bin_gains = estimate.gains(with_bands=False)[:, None] * f32(estimate.level)
-            beam = trust * estimate.beam * bin_gains + (1 - trust) * self.steered.planes[:, 0]
+            beam = share * estimate.beam * bin_gains + (1 - share) * self.steered.stft[:, 0]
             estimate = Estimate(
-                beam, None, None if estimate.band_gains is None else trust * estimate.band_gains + 1 - trust
+                beam, None, None if estimate.band_gains is None else share * estimate.band_gains + 1 - share
             )
         if mute and estimate.band_gains is not None:
             estimate.band_gains[:, self.steered.silent] *= _MUTED
@@ -67,18 +67,22 @@ def aim(block: Block, span: Span, framing: Framing) -> Aimed:
         audio, level = microphones.at_unit_level(block.part(first, last))
     centres = first + framing.shift * np.arange(framing.num_frames(last - first))
     delays = span.delays if span.track is None else span.track.take((centres - block.origin) // WINDOW, 0, mode="clip")
-    planes, sounding = framing.steer(audio, delays), framing.sounding(audio, len(centres))
+    stft, sounding = framing.steer(audio, delays), framing.sounding(audio, len(centres))
     if not sounding.any():
         sounding[0] = True
     if not sounding.all():
         share = f32(np.sqrt(sounding.mean()))
-        planes, level = planes.compress(sounding, 3) * share, level / float(share)
+        stft, level = stft.compress(sounding, 3) * share, level / float(share)
     silent = np.zeros(len(centres), bool)
     for start, stop in span.silent:
         silent |= (centres >= start + framing.length) & (centres < stop - framing.length)
     groups = channel_groups(len(audio))
-    rival = None if span.rival is None else np.bincount(groups, span.rival - span.delays) / np.bincount(groups)
-    return Aimed(framing, Steered(planes, silent[sounding], rival, span.speaker), sounding, first, last - first, level)
+    interferer = (
+        None if span.interferer is None else np.bincount(groups, span.interferer - span.delays) / np.bincount(groups)
+    )
+    return Aimed(
+        framing, Steered(stft, silent[sounding], interferer, span.speaker), sounding, first, last - first, level
+    )
 
 
 def with_context(start: int, stop: int, margin: int, first: int, last: int) -> tuple[int, int]:

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lhotse_enh import DolphinFbank, FactorialFbank, InputError
-from lhotse_enh.pipeline.blocks import fade_together
-from lhotse_enh.pipeline.excerpt import Excerpt, Turn
+from lhotse_enh.audio.excerpt import Excerpt, Turn
+from lhotse_enh.engine.offline import fade_together
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, gusts, hiss, level, noisy, voice
 
 each_method = pytest.mark.parametrize("extractor", EXTRACTORS.values(), ids=EXTRACTORS)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lhotse_enh.dsp import floors, maps, matmul, mel
+from lhotse_enh.analysis.spans import ONE_TALKER, SAME_PLACE, same_place
+from lhotse_enh.dsp import floors, maps, mel
 from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.models.network import Network
-from lhotse_enh.pipeline.spans import ONE_TALKER, SAME_PLACE, same_place
+from lhotse_enh.nn.networks import PresenceNetwork
 
 MAX_DELAY = 0.003  # seconds: microphones about a metre apart
 WINDOW = 3200  # samples in one step of a track
@@ -73,19 +73,19 @@ class Talkers:
         ]
         return np.array([delays, *others])
 
-    def rival_of(self, delays: np.ndarray) -> np.ndarray | None:
+    def interferer_of(self, delays: np.ndarray) -> np.ndarray | None:
         others = (other for other, share in zip(self.delays, self.shares, strict=True) if share > 0.1)
         return next((other for other in others if not same_place(other, delays, ONE_TALKER)), None)
 
 
 @functools.cache
-def _tables() -> tuple[Network, Framing, np.ndarray, np.ndarray]:
-    network = Network.load("presence")
+def _tables() -> tuple[PresenceNetwork, Framing, np.ndarray, np.ndarray]:
+    network = PresenceNetwork.load()
     framing = network.framing
     used = (framing.frequencies >= _LOWEST) & (framing.frequencies <= _HIGHEST)
     spreading = (mel.spreading(framing.num_bins, network.settings.num_bands) * used[:, None]).T / used.sum()
     phases = 2 * np.pi * np.outer(framing.frequencies, _LAGS)
-    lag_table = matmul.pack(np.vstack([np.cos(phases), -np.sin(phases)]))
+    lag_table = np.vstack([np.cos(phases), -np.sin(phases)]).astype(f32)
     return network, framing, np.ascontiguousarray(spreading, f32), lag_table
 
 
@@ -101,13 +101,13 @@ def correlations(audio: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     sounding, speech = framing.sounding(audio, bands.shape[1], framing.shift // 2), np.zeros_like(bands)
     if sounding.any():  # the network expects unit level, which digital silence must not water down
         levels = 0.3 * np.log(bands.compress(sounding, 1) * f32(sounding.mean()) + floors.POWER) + 1
-        speech[:, sounding] = maps.mask_gains(network.stages["stage"](levels[None])[0][0], 0.0, False)
+        speech[:, sounding] = maps.mask_gains(network.stage.infer(levels[None])[0][0], 0.0, False)
     padded = np.hstack([bands[:, :1], bands[:, :1], bands]) + floors.POWER
     onsets = 2 * padded[:, 2:] / (padded[:, 2:] + 0.5 * (padded[:, 1:-1] + padded[:, :-2]))  # before the echoes
     weights = (speech**3 * onsets**2 * (bands > 10 * floors.POWER) / per_window).T @ spreading
     cross = _phase_agreement(spectra, weights, per_window)
     lone = np.r_[weights.sum(0) + floors.WEIGHT, np.zeros(framing.num_bins, f32)]
-    csp = matmul.product(np.vstack([cross.reshape(-1, len(lone)), lone]), lag_table, len(_LAGS))
+    csp = np.vstack([cross.reshape(-1, len(lone)), lone]) @ lag_table
     loudness = np.add.reduceat(((speech * bands) ** _LOUDNESS).sum(0), np.arange(0, len(weights), per_window))
     return csp[:-1].reshape(*cross.shape[:2], -1), csp[-1] / csp[-1].max(), loudness
 

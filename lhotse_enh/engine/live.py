@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lhotse_enh.analysis.planner import Planner, Target
+from lhotse_enh.analysis.spans import Block
+from lhotse_enh.audio import microphones
+from lhotse_enh.audio.excerpt import Excerpt
+from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.steering import aim
 from lhotse_enh.methods.base import Steered
 from lhotse_enh.methods.dolphin import Calibration, Dolphin
-from lhotse_enh.pipeline import microphones
-from lhotse_enh.pipeline.audio import Reader
-from lhotse_enh.pipeline.excerpt import Excerpt
-from lhotse_enh.pipeline.spans import Block
-from lhotse_enh.pipeline.steering import aim
-from lhotse_enh.pipeline.targets import Planner, Target
 
 _HISTORY = 6 * SAMPLING_RATE
 _INTERVAL = SAMPLING_RATE // 4  # between calibrations; they come sooner while there is little history
@@ -86,8 +86,8 @@ class LiveDolphin:
             learnt = self._learnt = self._calibrate(stop)
         audio, level = learnt.repair.apply(raw)
         audio *= f32(level / max(learnt.level, 1e-30))
-        planes = self._framing.steer(audio, learnt.delays, 1, min(self._centre, half))
-        estimate = self._method.run(Steered(planes, np.zeros(1, bool)), learnt.calibration)[0]
+        stft = self._framing.steer(audio, learnt.delays, 1, min(self._centre, half))
+        estimate = self._method.run(Steered(stft, np.zeros(1, bool)), learnt.calibration)[0]
         gains = estimate.gains() * f32(learnt.level * estimate.level)
         self._framing.overlap_add(estimate.beam, gains, self._sums[0], half)
 

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from lhotse_enh.analysis.following import follow
+from lhotse_enh.analysis.localisation import WINDOW, Talkers, find_talkers
+from lhotse_enh.analysis.main_talker import rank
+from lhotse_enh.analysis.spans import ONE_TALKER, SAME_PLACE, Block, Span, Stretch, runs, same_place
+from lhotse_enh.analysis.speakers import Speakers, Timeline
+from lhotse_enh.audio.reading import Reader
 from lhotse_enh.errors import InputError
 from lhotse_enh.methods.base import Listener
-from lhotse_enh.pipeline.audio import Reader
-from lhotse_enh.pipeline.audition import rank
-from lhotse_enh.pipeline.following import follow
-from lhotse_enh.pipeline.spans import ONE_TALKER, SAME_PLACE, Block, Span, Stretch, runs, same_place
-from lhotse_enh.pipeline.speakers import Speakers, Timeline
-from lhotse_enh.pipeline.tracking import WINDOW, Talkers, find_talkers
 
 Target = str | Sequence[float]
 
@@ -24,7 +24,7 @@ class Planner:
 
     reader: Reader
     target: Target
-    needs_rival: bool = False  # track the other talker even where the target's direction is given
+    needs_interferer: bool = False  # track the other talker even where the target's direction is given
     mark_silence: bool = False  # also say where only others talk
     fine: bool = False  # the method's beam is so narrow that even a given direction must be corrected by tracking
     listener: Listener | None = None  # settles who the main talker is
@@ -43,7 +43,7 @@ class Planner:
             return Speakers(self.timeline, self.reader, block, talkers).spans()
         delays = given_delays(self.target, block.num_microphones)[block.repair.channels]
         span, sided = Span(block.start, block.stop, delays, speaker=speaker), self.target in ("first", "last")
-        if not (sided or self.fine or self.needs_rival or self.mark_silence):
+        if not (sided or self.fine or self.needs_interferer or self.mark_silence):
             return [span]
         talkers = find_talkers(block.audio)
         if sided:
@@ -58,7 +58,7 @@ class Planner:
             delays = _corrected(delays, talkers)
             span = replace(span, delays=delays, track=talkers.track(delays[None], wary=True))
         silent = _only_others(talkers, delays, block.origin) if self.mark_silence else ()
-        return [replace(span, rival=talkers.rival_of(delays), silent=silent)]
+        return [replace(span, interferer=talkers.interferer_of(delays), silent=silent)]
 
     def _on_side(self, block: Block, talkers: Talkers) -> np.ndarray:
         """The side's direction, which changes only when speech shows there."""

@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from lhotse_enh.analysis.localisation import WINDOW, Talkers
+from lhotse_enh.analysis.spans import ONE_TALKER, Block, Span, same_place
 from lhotse_enh.dsp.compiled import kernel
-from lhotse_enh.pipeline.spans import ONE_TALKER, Block, Span, same_place
-from lhotse_enh.pipeline.tracking import WINDOW, Talkers
 
 # Scores count windows of clear speech.
 _CLEAR, _FAINT = 0.55, 0.35
@@ -49,7 +49,7 @@ def follow(block: Block, talkers: Talkers) -> list[Span]:
             track = talkers.track(talkers.delays[visited])
             first, last = max(start - _OVERLAP, block.start), min(stop + _OVERLAP, block.stop)
             spans.append(
-                Span(first, last, delays, talkers.rival_of(delays) if len(visited) == 1 else None, track=track)
+                Span(first, last, delays, talkers.interferer_of(delays) if len(visited) == 1 else None, track=track)
             )
     return spans
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from lhotse_enh.analysis.localisation import WINDOW, Talkers, front_bonus
+from lhotse_enh.audio import microphones
 from lhotse_enh.methods.base import Listener
-from lhotse_enh.pipeline import microphones
-from lhotse_enh.pipeline.tracking import WINDOW, Talkers, front_bonus
 
 _CONTENDER = 0.25  # the least share that earns a hearing
 _HEARD, _FEWEST = 0.35, 5  # the share of the windows that is listened to, loudest speech first, and their least number

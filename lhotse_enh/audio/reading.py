@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import soxr
 
+from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.errors import InputError
-from lhotse_enh.pipeline.excerpt import Excerpt
 
 MAX_MICROPHONES = 64
 MIN_RATE, MAX_RATE = 4000, 384000

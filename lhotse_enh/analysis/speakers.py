@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from lhotse_enh.analysis.localisation import WINDOW, Talkers, find_talkers
+from lhotse_enh.analysis.spans import Block, Span, Stretch, runs, same_place
+from lhotse_enh.audio.microphones import at_unit_level
+from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.pipeline.audio import Reader
-from lhotse_enh.pipeline.microphones import at_unit_level
-from lhotse_enh.pipeline.spans import Block, Span, Stretch, runs, same_place
-from lhotse_enh.pipeline.tracking import WINDOW, Talkers, find_talkers
 
 _ENOUGH = 4 * SAMPLING_RATE  # of a speaker talking alone, to tell the direction
 _LEAST = SAMPLING_RATE // 4
@@ -80,8 +80,8 @@ class Speakers:
             else:
                 if start < stop:
                     others = timeline.overlapping(turn)
-                    rival = self._direction(others[0]) if len(others) else None
-                    spans.append(Span(start, stop, delays, rival, speaker))
+                    interferer = self._direction(others[0]) if len(others) else None
+                    spans.append(Span(start, stop, delays, interferer, speaker))
         for index, span in enumerate(spans):
             if span.speaker is not None:
                 silent = timeline.only(timeline.speakers != span.speaker, block.origin, block.end)

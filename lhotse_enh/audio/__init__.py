@@ -1,0 +1,1 @@
+"""Reading a stretch of audio, resampling, and channel repair."""

@@ -1,0 +1,1 @@
+"""The networks, for training and for use."""

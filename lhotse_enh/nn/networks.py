@@ -1,0 +1,139 @@
+"""The two networks and their file. ``recipes/network`` trains them.
+
+``presence`` says where speech from anywhere dominates. ``network`` is dolphin-net's: its stage ``prior`` guesses
+the target's mask from the steered microphones, and ``refine`` sets the gains after beamforming.
+"""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.models import archive
+
+STACK = 2  # frames that the layers take as one step
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """A network's front end, in samples at 16 kHz, and its size."""
+
+    frame_length: int
+    frame_shift: int
+    num_bands: int
+    width: int
+    hidden: int
+    depth: int
+
+
+class _Block(nn.Module):
+    """Mix each channel over three dilated steps, then mix the channels, knowing their mean over time."""
+
+    def __init__(self, width: int, hidden: int, step: int) -> None:
+        super().__init__()
+        self.step = step
+        self.taps = nn.Parameter(torch.empty(3, 1, width))  # a step before, now, and a step after
+        if not self.taps.is_meta:  # arithmetic on that device would import torch's compiler, which takes seconds
+            self.taps.data.normal_(std=0.4)[1] += 0.7
+        self.up = nn.Linear(width, hidden, bias=False)
+        self.summary = nn.Linear(width, hidden)
+        self.down = nn.Linear(hidden, width, bias=False)
+
+    def forward(self, state: Tensor) -> Tensor:
+        step = self.step
+        normed = functional.layer_norm(state, state.shape[-1:])
+        before, now, after = self.taps.unbind()
+        mixed = normed * now
+        mixed[..., step:, :].addcmul_(normed[..., :-step, :], before)
+        mixed[..., :-step, :].addcmul_(normed[..., step:, :], after)
+        hidden = self.up(mixed).add_(self.summary(normed.mean(-2, keepdim=True))).relu_()
+        return self.down(hidden).add_(state)
+
+
+class Stage(nn.Module):
+    """Maps of (..., inputs, bands, frames) to maps of (..., outputs, bands, frames), and a state to go on from."""
+
+    def __init__(self, inputs: int, outputs: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.num_bands = settings.num_bands
+        size = STACK * settings.num_bands
+        self.stem = nn.Linear(inputs * size, settings.width, bias=False)
+        self.summary = nn.Linear(inputs * size, settings.width)
+        dilations = (2 ** (block % 4) for block in range(settings.depth))
+        self.blocks = nn.Sequential(*(_Block(settings.width, settings.hidden, step) for step in dilations))
+        self.head = nn.Linear(settings.width, outputs * size)
+
+    def forward(self, maps: Tensor, state: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
+        frames = maps.shape[-1]
+        rows = maps.flatten(-3, -2).transpose(-1, -2)
+        steps = (
+            torch.cat([rows, rows[..., -1:, :][..., : -frames % STACK, :]], -2).unflatten(-2, (-1, STACK)).flatten(-2)
+        )
+        mean = steps.mean(-2, keepdim=True)
+        state = self.blocks(self.stem(steps - mean) + self.summary(mean) + state)
+        result = self.head(functional.layer_norm(state, state.shape[-1:]))
+        result = result.unflatten(-1, (STACK, -1)).flatten(-3, -2)[..., :frames, :]
+        return result.transpose(-1, -2).unflatten(-2, (-1, self.num_bands)), state
+
+    @torch.inference_mode()
+    def infer(self, maps: np.ndarray, state: Tensor | float = 0.0) -> tuple[np.ndarray, Tensor]:
+        """``forward`` on the arrays of the compiled kernels."""
+        result, state = self(torch.from_numpy(maps), state)
+        return result.contiguous().numpy(), state
+
+
+class Network(nn.Module):
+    """Stages with their front end."""
+
+    kind: ClassVar[str]  # of the model file
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.framing = Framing(settings.frame_length, settings.frame_shift)
+        if not 2 <= settings.num_bands <= self.framing.num_bins // 4:
+            raise ValueError(f"it cannot have {settings.num_bands} bands")
+
+    def save(self, path: Path) -> None:
+        weights = {name: value.detach().cpu().half().numpy() for name, value in self.state_dict().items()}
+        archive.write(path, self.kind, asdict(self.settings), weights)
+
+    @classmethod
+    def load(cls, path: str | Path | None = None) -> Self:
+        """Read a file, or the bundled weights."""
+        with archive.read(path, cls.kind) as (header, weights):
+            settings = NetworkSettings(**header)
+            if settings.depth > len(weights):
+                raise ValueError(f"it has no weights for {settings.depth} blocks")
+            with torch.device("meta"):  # takes no memory for sizes that the header only claims, and no random numbers
+                network = cls(settings)
+            # A product with a matrix in Fortran order needs no transposition.
+            state = {
+                name: torch.from_numpy(np.asfortranarray(value) if value.ndim == 2 else value)
+                for name, value in weights.items()
+            }
+            network.load_state_dict(state, assign=True)
+            return network
+
+
+class PresenceNetwork(Network):
+    kind = "presence"
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__(settings)
+        self.stage = Stage(1, 1, settings)
+
+
+class MaskNetwork(Network):
+    kind = "network"
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__(settings)
+        self.prior, self.refine = Stage(5, 1, settings), Stage(4, 3, settings)
+        self.log_trust = nn.Parameter(torch.zeros(()))  # of the weight of the location evidence
+        self.log_tradeoff = nn.Parameter(torch.tensor(1.0))  # of the beamformer's noise against its distortion
