@@ -1,6 +1,6 @@
-"""What the pipeline is asked to enhance, and what it reports back."""
+"""What the engine is asked to enhance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ class Turn:
     start: float
     end: float
     keep: bool = True
+    rows: Sequence[int] = ()  # of the audio: the microphones that the supervision names, unless it names all
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,3 @@ class Excerpt:
         """All of a (channels, samples) array."""
         length = samples.shape[1]
         return cls(lambda first, last: samples[:, first:last], sampling_rate, length, 0, length, turns)
-
-
-@dataclass(frozen=True)
-class Direction:
-    """Where the microphones were steered from ``start`` to ``end``, in seconds from the excerpt's start.
-
-    ``delays`` holds the arrival time at each microphone in seconds, in the form that ``target`` takes.
-    """
-
-    start: float
-    end: float
-    delays: tuple[float, ...]
-    speaker: str | None = None

@@ -7,11 +7,12 @@ from lhotse_enh.cli.enhance import enhance
 from lhotse_enh.cli.extract import extract
 from lhotse_enh.cli.group import OneLineErrors
 from lhotse_enh.cli.plot import plot
+from lhotse_enh.cli.report import report
 from lhotse_enh.cli.simulate import simulate
 from lhotse_enh.cli.train import train
 
 
-@click.group(cls=OneLineErrors, commands=[extract, enhance, train, adapt, simulate, plot])
+@click.group(cls=OneLineErrors, commands=[extract, enhance, report, train, adapt, simulate, plot])
 @click.version_option(package_name="lhotse-enh")
 def main() -> None:
     """Enhanced features and audio from microphone arrays.

@@ -107,6 +107,20 @@ def run_options(command: Command) -> Command:
     )
 
 
+def segment_options(command: Command) -> Command:
+    """Gives ``channels``, ``per_supervision`` and ``context``, which say what a ``SegmentRunner`` makes of a cut."""
+    return _with(
+        command,
+        channels_option,
+        click.option("--per-supervision", is_flag=True, help="One output a supervision, under its id."),
+        click.option(
+            "--context",
+            type=float,
+            help="Seconds heard on each side.  [default: 10 for a supervision or a cut under 3 s, else 0]",
+        ),
+    )
+
+
 def corpus_options(command: Command) -> Command:
     """Gives ``cuts``, ``out``, ``extractor`` and ``options``, the keyword options of a ``SegmentRunner``."""
 
@@ -120,9 +134,7 @@ def corpus_options(command: Command) -> Command:
         click.argument("source", metavar="INPUT", type=PATH),
         click.argument("out", type=PATH),
         extractor_options,
-        channels_option,
-        click.option("--per-supervision", is_flag=True, help="One output a supervision, under its id."),
-        click.option("--context", type=float, help="Seconds heard on each side.  [default: 10 a supervision, 0 a cut]"),
+        segment_options,
         input_options,
         run_options,
     )

@@ -74,7 +74,8 @@ def channels_of(cut: Cut, channels: Sequence[int] | None = None) -> list[int]:
     if channels is not None:
         return list(channels)
     widest = max(data_cuts(cut), key=lambda part: part.num_channels, default=None)
-    return [0] if widest is None else np.atleast_1d(widest.channel).tolist()
+    channel = 0 if widest is None else widest.channel
+    return list(channel) if isinstance(channel, list | tuple) else [channel]
 
 
 def data_cuts(cut: Cut) -> Iterator[DataCut]:

@@ -25,7 +25,6 @@ from lhotse_enh.corpus.resume import check_overwrite, check_resume, corpus_diges
 from lhotse_enh.corpus.segments import Segment, segments
 from lhotse_enh.errors import InputError
 
-DEFAULT_CONTEXT = 10.0
 _BATCH_SECONDS = 20.0  # of audio sent to a worker at once, so that sending costs little beside the work
 _BATCH_SIZE = 32
 
@@ -146,8 +145,8 @@ class Runner(ABC):
             journal.end(output.files, finished)
         _show_notes(output)
         if failures:
-            summary = f"{len(failures)} failed, {len(journal.done)} stored in {journal.root}; run again to retry"
-            raise CorpusError(failures, summary)
+            counts = f"{len(failures)} failed, {len(journal.done)} stored in {journal.root}; run again to retry"
+            raise CorpusError(failures, counts)
 
     def _total(self, items: Iterable[Cut | Failure]) -> int | None:
         with suppress(TypeError, NotImplementedError):  # a lazy filter has no length
@@ -160,7 +159,7 @@ class Runner(ABC):
 class SegmentRunner(Runner):
     """
     :param per_supervision: one output a supervision, under its id, in place of one a cut.
-    :param context: seconds on each side that are heard but not output: 10 for a supervision, 0 for a cut.
+    :param context: seconds on each side that are heard but not output: 10 for a supervision or a short cut, else 0.
     :param channels: the microphones to use, by the recording's channel numbers, in this order.
     """
 
@@ -174,7 +173,7 @@ class SegmentRunner(Runner):
             raise InputError(f"context is {self.context}; give 0 or more seconds")
 
     def tasks(self, cuts: Iterable[Cut | Failure]) -> Iterator[Segment | Failure]:
-        context = DEFAULT_CONTEXT * self.per_supervision if self.context is None else float(self.context)
+        context = None if self.context is None else float(self.context)
         channels = None if self.channels is None else [int(channel) for channel in self.channels]
         return segments(cuts, self.per_supervision, channels, context)
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 
 from lhotse import SupervisionSegment
 from lhotse.cut import Cut
@@ -11,10 +11,12 @@ from lhotse.cut.data import DataCut
 from lhotse.utils import fastcopy
 
 from lhotse_enh.audio.excerpt import Excerpt, Turn
-from lhotse_enh.corpus.audio import open_audio
+from lhotse_enh.corpus.audio import channels_of, open_audio
 from lhotse_enh.corpus.failures import Failure
 
 MAX_NEIGHBOURS = 2000  # consecutive cuts of one recording that learn of each other's supervisions
+DEFAULT_CONTEXT = 10.0  # seconds
+SHORT = 3.0  # seconds: a cut with less holds too little to learn a room and its noise from
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ class Segment:
     @classmethod
     def whole(cls, cut: Cut, channels: Sequence[int] | None = None, context: float = 0.0) -> "Segment":
         supervisions = list(cut.supervisions)
-        turns = tuple(_turn(supervision) for supervision in supervisions)
+        turns = tuple(_wanted(supervision, channels_of(cut, channels)) for supervision in supervisions)
         bare = fastcopy(cut, supervisions=[], features=None) if isinstance(cut, DataCut) else cut
         return cls(cut.id, bare, 0.0, cut.duration, supervisions, turns, channels, context)
 
@@ -66,9 +68,12 @@ def excerpt_of(cut: Cut, channels: Sequence[int] | None = None, context: float =
 
 
 def segments(
-    cuts: Iterable[Cut | Failure], per_supervision: bool, channels: Sequence[int] | None, context: float
+    cuts: Iterable[Cut | Failure], per_supervision: bool, channels: Sequence[int] | None, context: float | None
 ) -> Iterator[Segment | Failure]:
-    """One segment a cut or a supervision. Consecutive cuts of a recording give each other their turns."""
+    """One segment a cut or a supervision. Consecutive cuts of a recording give each other their turns.
+
+    With no ``context``, supervisions and short cuts get the default one.
+    """
     for _, run in groupby(enumerate(cuts), key=_timeline):
         while group := [cut for _, cut in islice(run, MAX_NEIGHBOURS)]:
             if isinstance(group[0], Failure):
@@ -85,23 +90,32 @@ def _timeline(numbered: tuple[int, Cut | Failure]) -> object:
 
 
 def _segments_of_recording(
-    cuts: list[Cut], per_supervision: bool, channels: Sequence[int] | None, context: float
+    cuts: list[Cut], per_supervision: bool, channels: Sequence[int] | None, context: float | None
 ) -> Iterator[Segment]:
     everybody = dict.fromkeys(_turn(supervision, cut.start) for cut in cuts for supervision in cut.supervisions)
     seen: set[tuple[str, Turn]] = set()
     for cut in cuts:
-        whole = Segment.whole(cut, channels, context)
+        default = DEFAULT_CONTEXT if per_supervision or cut.duration < SHORT else 0.0
+        whole = Segment.whole(cut, channels, default if context is None else context)
         if per_supervision and not whole.supervisions:
             logger.warning("%s: skipped, since it has no supervisions", cut.id)
         for segment in _split(whole, seen) if per_supervision else [whole]:
             own = {_turn(supervision, segment.start) for supervision in segment.supervisions}
-            low, high = segment.start - context, segment.start + segment.duration + context
+            low, high = segment.start - whole.context, segment.start + segment.duration + whole.context
             others = [
                 Turn(turn.speaker, turn.start - segment.start, turn.end - segment.start, keep=False)
                 for turn in everybody
                 if turn.end > low and turn.start < high and turn not in own
             ]
-            yield replace(segment, turns=(*segment.turns, *others))
+            turns = (*segment.turns, *others)
+            nameless = not per_supervision and not any(each.speaker for each in segment.supervisions)
+            yield replace(segment, turns=() if nameless and _tell_nothing(turns) else turns)
+
+
+def _tell_nothing(turns: Sequence[Turn]) -> bool:
+    """Turns with no speakers' names help only where they overlap, or name microphones."""
+    ordered = sorted(turns, key=lambda turn: turn.start)
+    return not any(a.end > b.start for a, b in pairwise(ordered)) and not any(len(turn.rows) > 1 for turn in turns)
 
 
 def _split(whole: Segment, seen: set[tuple[str, Turn]]) -> Iterator[Segment]:
@@ -115,7 +129,14 @@ def _split(whole: Segment, seen: set[tuple[str, Turn]]) -> Iterator[Segment]:
             offset = max(supervision.start, -cut.start)
             duration = round(min(supervision.end, length - cut.start) - offset, 8)
             own = fastcopy(supervision, start=0.0, duration=duration)
-            yield replace(whole, id=own.id, offset=offset, duration=duration, supervisions=[own], turns=(_turn(own),))
+            turn = _wanted(own, channels_of(cut, whole.channels))
+            yield replace(whole, id=own.id, offset=offset, duration=duration, supervisions=[own], turns=(turn,))
+
+
+def _wanted(supervision: SupervisionSegment, channels: list[int]) -> Turn:
+    named = supervision.channel if isinstance(supervision.channel, list) else [supervision.channel]
+    rows = tuple(row for row, channel in enumerate(channels) if channel in named)
+    return replace(_turn(supervision), rows=rows if len(rows) < len(channels) else ())
 
 
 def _turn(supervision: SupervisionSegment, origin: float = 0.0) -> Turn:

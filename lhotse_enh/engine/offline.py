@@ -9,9 +9,9 @@ import numpy as np
 from lhotse_enh.analysis.planner import Planner
 from lhotse_enh.analysis.spans import Block, Span
 from lhotse_enh.audio import microphones
-from lhotse_enh.audio.excerpt import Direction
 from lhotse_enh.audio.reading import Reader, check_array
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.record import Direction
 from lhotse_enh.engine.steering import MARGIN, SUPERVISED_MARGIN, aim, with_context
 from lhotse_enh.methods.base import Method
 

@@ -15,9 +15,10 @@ import torch
 from lhotse import Fbank, Features
 from lhotse.features.base import FEATURE_EXTRACTORS, FeatureExtractor
 
-from lhotse_enh.audio.excerpt import Direction, Excerpt
+from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.audio.reading import Reader, check_rate, check_shape, resample_blocks
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.fbank import fbank_blocks
@@ -129,19 +130,17 @@ class ArrayExtractor(FeatureExtractor):
             samples, sampling_rate = reader.read(0, samples.shape[-1] * reader.rate // sampling_rate), reader.rate
         return super().extract_from_samples_and_store(samples, storage, sampling_rate, *args, **kwargs)
 
-    def audio_blocks(self, excerpt: Excerpt, directions: list[Direction] | None = None) -> Iterator[np.ndarray]:
-        """The enhanced excerpt at its own rate, in consecutive blocks. The steering is appended to ``directions``."""
-        return _on_one_thread(self._waveform(excerpt, excerpt.sampling_rate, directions))
+    def audio_blocks(self, excerpt: Excerpt, record: Record | None = None) -> Iterator[np.ndarray]:
+        """The enhanced excerpt at its own rate, in consecutive blocks. What was done goes into ``record``."""
+        return _on_one_thread(self._waveform(excerpt, excerpt.sampling_rate, record))
 
-    def feature_blocks(self, excerpt: Excerpt, directions: list[Direction] | None = None) -> Iterator[np.ndarray]:
-        """The excerpt's features in consecutive (frames, bins) blocks. The steering is appended to ``directions``."""
+    def feature_blocks(self, excerpt: Excerpt, record: Record | None = None) -> Iterator[np.ndarray]:
+        """The excerpt's features in consecutive (frames, bins) blocks. What was done goes into ``record``."""
         if not self._direct or self.is_plain(excerpt):
-            return _on_one_thread(
-                fbank_blocks(self._waveform(excerpt, self.config.sampling_rate, directions), self.config)
-            )
+            return _on_one_thread(fbank_blocks(self._waveform(excerpt, self.config.sampling_rate, record), self.config))
         from lhotse_enh.extractors.direct import direct_features
 
-        return _on_one_thread(direct_features(*self._pieces(excerpt, True, directions), self.config))
+        return _on_one_thread(direct_features(*self._pieces(excerpt, True, record), self.config))
 
     @property
     def _direct(self) -> bool:
@@ -162,21 +161,21 @@ class ArrayExtractor(FeatureExtractor):
             return True
         return self.method() is None
 
-    def _pieces(self, excerpt: Excerpt, direct: bool, directions: list[Direction] | None) -> tuple[Any, Reader, int]:
+    def _pieces(self, excerpt: Excerpt, direct: bool, record: Record | None) -> tuple[Any, Reader, int]:
         from lhotse_enh.engine.offline import enhance
 
         method, planner = self.method(), self.planner(excerpt)
         assert method is not None
-        return enhance(planner, method, direct, directions), planner.reader, method.framing.shift
+        return enhance(planner, method, direct, (record or Record()).directions), planner.reader, method.framing.shift
 
-    def _waveform(self, excerpt: Excerpt, rate: int, directions: list[Direction] | None) -> Iterator[np.ndarray]:
+    def _waveform(self, excerpt: Excerpt, rate: int, record: Record | None) -> Iterator[np.ndarray]:
         length = (excerpt.stop - excerpt.start) * rate // excerpt.sampling_rate
         if self.is_plain(excerpt):
             reader, step = Reader(excerpt, rate), _PLAIN_BLOCK * rate
             return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
         from lhotse_enh.engine.offline import waveform
 
-        pieces, reader, _ = self._pieces(excerpt, False, directions)
+        pieces, reader, _ = self._pieces(excerpt, False, record)
         return resample_blocks(waveform(pieces, reader.length), reader.rate, rate, length)
 
 

@@ -1,5 +1,6 @@
 """Array cuts in, a Kaldi data directory of enhanced features out."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -16,12 +17,15 @@ from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.corpus.audio import blocks, channels_of
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import PARTS, Output, file_name, read_rows
+from lhotse_enh.corpus.report import KALDI_TABLE, summary
 from lhotse_enh.corpus.runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
+from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.kaldi.ark import ArkWriter, check_encoding, check_path
 from lhotse_enh.kaldi.options import KaldiFeatures
+from lhotse_enh.transforms.mono import provenance
 
 _TABLES = ("wav.scp", "segments", "text", "utt2spk", "spk2utt", "utt2dur", "utt2num_frames", "utt2cut", "frame_shift")
 _SEPARATORS = ("-", "!")  # between speaker and utterance; the second sorts before any other printing character
@@ -60,6 +64,7 @@ class _Utterance:
     text: str
     frames: int
     duration: float
+    enhancement: dict
     recording: str
     wav: str
     start: float | None  # in the wav, unless the utterance is all of it
@@ -69,18 +74,18 @@ class _Utterance:
 class _KaldiJob:
     features: KaldiFeatures
     encoding: str
-    products = (*_TABLES, "feats.scp", "feats.ark", "cmvn.scp", "cmvn.ark", "wav/*.wav")
+    products = (*_TABLES, KALDI_TABLE, "feats.scp", "feats.ark", "cmvn.scp", "cmvn.ark", "wav/*.wav")
 
     def settings(self) -> dict[str, Any]:
         extractor, cepstra = self.features.extractor.fingerprint(), (self.features.num_ceps, self.features.lifter)
         return {"command": "extract --format kaldi", "extractor": extractor, "mfcc": cepstra, "encoding": self.encoding}
 
     def store(self, segment: Segment, output: Output) -> dict:
-        extractor, excerpt = self.features.extractor, segment.excerpt()
+        extractor, excerpt, record = self.features.extractor, segment.excerpt(), Record()
         length = excerpt.stop - excerpt.start
         if not (frames := extractor.num_frames(length, excerpt.sampling_rate)):
             raise Skip("it is too short for one frame")
-        values = map(self.features.convert, extractor.feature_blocks(excerpt))
+        values = map(self.features.convert, extractor.feature_blocks(excerpt, record))
         output.write_rows(_part(segment.id), (frames, self.features.dim), values)
         supervisions = sorted(segment.supervisions, key=lambda supervision: supervision.start)
         speakers = {supervision.speaker for supervision in supervisions}
@@ -92,13 +97,14 @@ class _KaldiJob:
             " ".join(word for supervision in supervisions for word in (supervision.text or "").split()),
             frames,
             length / excerpt.sampling_rate,
+            provenance(segment, extractor, record),
             *_original_audio(segment, excerpt, output),
         )
         return vars(utterance)
 
     def finish(self, entries: Iterator[dict], output: Output) -> None:
         utterances = _in_kaldi_order([_Utterance(**entry) for entry in entries], output)
-        for name in ("feats.scp", *_TABLES):
+        for name in ("feats.scp", KALDI_TABLE, *_TABLES):
             (output.root / name).unlink(missing_ok=True)
         for name, table in _tables(utterances).items():
             output.write_lines(name, (f"{key} {value}".rstrip() for key, value in sorted(table.items())))
@@ -114,6 +120,7 @@ class _KaldiJob:
                 cmvn[speaker] = cmvn_ark.write(speaker, stats)
         for name, offsets in (("cmvn", cmvn), ("feats", feats)):
             output.write_lines(f"{name}.scp", (f"{key} {output.root / name}.ark:{at}" for key, at in offsets.items()))
+        output.notes.append(summary(output.root))
 
 
 def _part(cut_id: str) -> str:
@@ -162,6 +169,7 @@ def _tables(utterances: list[_Utterance]) -> dict[str, dict[str, object]]:
         "utt2spk": {each.key: each.speaker for each in utterances},
         "utt2dur": {each.key: round(each.duration, 6) for each in utterances},
         "utt2num_frames": {each.key: each.frames for each in utterances},
+        KALDI_TABLE: {each.key: json.dumps({"duration": each.duration} | each.enhancement) for each in utterances},
         "spk2utt": {
             speaker: " ".join(each.key for each in own) for speaker, own in groupby(utterances, lambda u: u.speaker)
         },

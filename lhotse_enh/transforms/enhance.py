@@ -9,11 +9,12 @@ from typing import Any
 from lhotse import CutSet
 from lhotse.cut import Cut
 
-from lhotse_enh.audio.excerpt import Direction
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import MANIFEST, WAV_ENCODINGS, Output, file_name, read_manifest
+from lhotse_enh.corpus.report import summary
 from lhotse_enh.corpus.runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
+from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.transforms.lazy import lazy_cut
@@ -56,13 +57,14 @@ class _AudioJob:
         return {"command": "enhance", "extractor": self.extractor.fingerprint(), "encoding": self.encoding}
 
     def store(self, segment: Segment, output: Output) -> dict:
-        excerpt, directions = segment.excerpt(), list[Direction]()
+        excerpt, record = segment.excerpt(), Record()
         if excerpt.start == excerpt.stop:
             raise Skip("it has no samples")
-        samples = (block[None] for block in self.extractor.audio_blocks(excerpt, directions))
+        samples = (block[None] for block in self.extractor.audio_blocks(excerpt, record))
         name = f"{file_name(segment.id)}.wav"
         recording = output.write_audio(name, segment.id, samples, excerpt.sampling_rate, self.encoding)
-        return on_new_recording(mono_cut(segment, self.extractor, directions), recording, output).to_dict()
+        return on_new_recording(mono_cut(segment, self.extractor, record), recording, output).to_dict()
 
     def finish(self, entries: Iterator[dict], output: Output) -> None:
         output.write_manifest(entries)
+        output.notes.append(summary(output.root))

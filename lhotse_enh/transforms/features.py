@@ -12,11 +12,12 @@ from lhotse.cut import Cut
 from lhotse.features.io import FeaturesWriter, MemoryRawWriter, NumpyFilesWriter
 from lhotse.utils import compute_num_frames, fastcopy
 
-from lhotse_enh.audio.excerpt import Direction
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import MANIFEST, PARTS, Output, file_name, read_manifest
+from lhotse_enh.corpus.report import summary
 from lhotse_enh.corpus.runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
+from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.transforms.mono import mono_cut, recording_id_of, stored_custom
@@ -62,15 +63,16 @@ class FeatureJob:
 
     def store(self, segment: Segment, output: Output) -> dict:
         folder = _FEATURES if self.storage_type is NumpyFilesWriter else PARTS
-        key, directions = f"{file_name(segment.id)}.npy", list[Direction]()
+        key, record = f"{file_name(segment.id)}.npy", Record()
         features = _describe(self.extractor, segment, NumpyFilesWriter.name, str(output.root / folder), key)
         shape = features.num_frames, features.num_features
-        output.write_rows(f"{folder}/{key}", shape, _frames(self.extractor, segment, shape[0], directions))
-        cut = mono_cut(segment, self.extractor, directions)
+        output.write_rows(f"{folder}/{key}", shape, _frames(self.extractor, segment, shape[0], record))
+        cut = mono_cut(segment, self.extractor, record)
         return fastcopy(cut, features=features, custom=stored_custom(cut, output)).to_dict()
 
     def finish(self, entries: Iterator[dict], output: Output) -> None:
         output.write_manifest(entries if self.storage_type is NumpyFilesWriter else self._joined(entries, output))
+        output.notes.append(summary(output.root))
 
     def _joined(self, entries: Iterator[dict], output: Output) -> Iterator[dict]:
         (output.root / MANIFEST).unlink(missing_ok=True)
@@ -85,11 +87,11 @@ class FeatureJob:
 
 
 def _in_memory(extractor: ArrayExtractor, segment: Segment) -> MonoCut:
-    storage, directions = MemoryRawWriter(), list[Direction]()
+    storage, record = MemoryRawWriter(), Record()
     features = _describe(extractor, segment, storage.name, "", "")
-    values = np.concatenate(list(_frames(extractor, segment, features.num_frames, directions)))
+    values = np.concatenate(list(_frames(extractor, segment, features.num_frames, record)))
     features.storage_key = storage.write(segment.id, values)
-    return fastcopy(mono_cut(segment, extractor, directions), features=features)
+    return fastcopy(mono_cut(segment, extractor, record), features=features)
 
 
 def _describe(extractor: ArrayExtractor, segment: Segment, storage_type: str, path: str, key: str) -> Features:
@@ -111,14 +113,12 @@ def _describe(extractor: ArrayExtractor, segment: Segment, storage_type: str, pa
     )
 
 
-def _frames(
-    extractor: ArrayExtractor, segment: Segment, count: int, directions: list[Direction]
-) -> Iterator[np.ndarray]:
+def _frames(extractor: ArrayExtractor, segment: Segment, count: int, record: Record) -> Iterator[np.ndarray]:
     """Exactly ``count`` frames. At other rates than the extractor's, rounding can give it one more or fewer."""
     excerpt = segment.excerpt()
     if count <= 0 or not extractor.num_frames(excerpt.stop - excerpt.start, excerpt.sampling_rate):
         raise Skip("it is too short for one frame")
-    for block in extractor.feature_blocks(excerpt, directions):
+    for block in extractor.feature_blocks(excerpt, record):
         if len(block):
             last = block[-1:]
             yield block[: max(count, 0)]

@@ -19,8 +19,7 @@ from lhotse.utils import compute_num_samples, fastcopy
 
 from lhotse_enh.audio.excerpt import Turn
 from lhotse_enh.corpus.audio import data_cuts
-from lhotse_enh.corpus.runner import DEFAULT_CONTEXT
-from lhotse_enh.corpus.segments import Segment
+from lhotse_enh.corpus.segments import DEFAULT_CONTEXT, Segment
 from lhotse_enh.corpus.sources import in_memory
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor

@@ -1,8 +1,6 @@
 """The parts of an enhanced MonoCut that come from its array cut."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,26 +9,19 @@ from lhotse.array import Array, TemporalArray
 from lhotse.cut.data import DataCut
 from lhotse.utils import fastcopy
 
-from lhotse_enh.audio.excerpt import Direction
 from lhotse_enh.corpus.audio import blocks, channels_of, data_cuts, open_audio
 from lhotse_enh.corpus.output import Output, file_name
 from lhotse_enh.corpus.segments import Segment
+from lhotse_enh.engine.record import Record
 from lhotse_enh.extractors import METHODS, ArrayExtractor
 
 
-def mono_cut(segment: Segment, extractor: ArrayExtractor, directions: Sequence[Direction] = ()) -> MonoCut:
+def mono_cut(segment: Segment, extractor: ArrayExtractor, record: Record | None = None) -> MonoCut:
     """The segment on its recording's clock, so that times in custom fields and alignments still hold.
 
     It has neither audio nor features yet. ``custom["enhancement"]`` says where it came from.
     """
     source, recording_id = segment.cut, recording_id_of(segment)
-    provenance = {
-        "method": next(name for name, kind in METHODS.items() if type(extractor) is kind),
-        "recording_id": recording_id,
-        "start": segment.start,
-        "channels": channels_of(source, segment.channels),
-        "directions": [_plain(direction) for direction in directions],
-    }
     custom = dict(source.custom or {})
     if not isinstance(source, DataCut):
         custom = _on_mixture_clock(custom, segment)
@@ -40,8 +31,20 @@ def mono_cut(segment: Segment, extractor: ArrayExtractor, directions: Sequence[D
         duration=segment.duration,
         channel=0,
         supervisions=[fastcopy(each, recording_id=recording_id, channel=0) for each in segment.supervisions],
-        custom={**custom, "enhancement": provenance},
+        custom={**custom, "enhancement": provenance(segment, extractor, record)},
     )
+
+
+def provenance(segment: Segment, extractor: ArrayExtractor, record: Record | None = None) -> dict[str, Any]:
+    """Where an output came from, and what was done to it."""
+    channels = channels_of(segment.cut, segment.channels)
+    return {
+        "method": next(name for name, kind in METHODS.items() if isinstance(extractor, kind)),
+        "recording_id": recording_id_of(segment),
+        "start": segment.start,
+        "channels": channels,
+        **(record or Record()).to_dict(channels),
+    }
 
 
 def recording_id_of(segment: Segment) -> str:
@@ -104,8 +107,3 @@ def _moved(
         kind: [item.with_offset(-start) for item in items] for kind, items in supervision.alignment.items()
     }
     return fastcopy(supervision, recording_id=recording_id, channel=channel, alignment=alignment)
-
-
-def _plain(direction: Direction) -> dict[str, Any]:
-    times = {"start": round(float(direction.start), 3), "end": round(float(direction.end), 3)}
-    return asdict(direction) | times | {"delays": [round(float(delay), 8) for delay in direction.delays]}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from lhotse_enh import DolphinFbank, FactorialFbank, InputError
 from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.engine.offline import fade_together
+from lhotse_enh.engine.record import Record
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, gusts, hiss, level, noisy, voice
 
 each_method = pytest.mark.parametrize("extractor", EXTRACTORS.values(), ids=EXTRACTORS)
@@ -30,11 +31,11 @@ def moving(*path):
 
 
 def run(extractor, mixture, turns=(), start=0.0, stop=None):
-    whole, directions = Excerpt.whole(mixture, RATE), []
+    whole, record = Excerpt.whole(mixture, RATE), Record()
     excerpt = Excerpt(
         whole.read, RATE, whole.stop, round(start * RATE), round(stop * RATE) if stop else whole.stop, tuple(turns)
     )
-    return np.concatenate(list(extractor.audio_blocks(excerpt, directions))), directions
+    return np.concatenate(list(extractor.audio_blocks(excerpt, record))), record.directions
 
 
 @each_method

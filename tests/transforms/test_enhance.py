@@ -53,7 +53,7 @@ def test_edits_of_a_lazy_cut_are_edits_of_the_enhanced_audio(lazy_and_stored, ed
 @pytest.mark.parametrize("edit", ["truncate", "pad", "speed", "mix", "memory"])
 def test_edited_array_cuts_are_enhanced_as_a_whole(tmp_path, edit):
     cut = EDITS[edit](array_cut(tmp_path))
-    (result,) = Enhance(DolphinFbank())(CutSet([cut]))
+    (result,) = Enhance(DolphinFbank(), context=0)(CutSet([cut]))
     np.testing.assert_allclose(result.load_audio()[0], DolphinFbank().enhance(cut.load_audio(), 16000), atol=1e-5)
 
 

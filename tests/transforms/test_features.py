@@ -34,7 +34,7 @@ assert "lhotse_enh" not in sys.modules
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_features_are_the_extractors_on_a_mono_cut(tmp_path, stored):
-    cut = array_cut(tmp_path, seconds=2).truncate(offset=0.5).with_custom("room", "kitchen")
+    cut = array_cut(tmp_path, seconds=4).truncate(offset=0.5).with_custom("room", "kitchen")
     (result,) = EnhanceFeatures(DolphinFbank(), tmp_path / "out" if stored else None)(CutSet([cut]))
     validate(result, read_data=True)
     assert isinstance(result, MonoCut)
