@@ -1,49 +1,118 @@
 """A picture of what an extractor did."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lhotse_enh.analysis.localisation import WINDOW, find_talkers
+from lhotse_enh.analysis.localisation import WINDOW
+from lhotse_enh.analysis.plan import Span
 from lhotse_enh.audio.excerpt import Excerpt
-from lhotse_enh.dsp import floors, maps, mel
+from lhotse_enh.audio.reading import Reader
+from lhotse_enh.dsp import floors, mel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.engine import offline as blocks
-from lhotse_enh.engine.steering import aim
+from lhotse_enh.engine import mixing, offline
+from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
-from lhotse_enh.extractors import ArrayExtractor, FactorialFbank, PlainFbank, PlainFbankConfig
+from lhotse_enh.extractors import ArrayExtractor, FactorialFbank, PlainFbank
 from lhotse_enh.methods.factorial import aliasing
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_BANDS = 40
 _TICKS = np.array([250, 1000, 2000, 4000, 7000])  # hertz
+_BANDS = 40
+_FLAT = 0.2  # directions whose second principal component is less than this of the first lie on a line
 
 
-def plot(extractor: ArrayExtractor, excerpt: Excerpt, title: str = "") -> "Figure":
-    """The features before and after, the speech mask, the directions, and the factorial model's aliasing metric."""
+@dataclass
+class Drawing:
+    """What the engine made of positions ``start`` to ``stop``, in the course of enhancing the whole excerpt."""
+
+    start: int
+    stop: int
+    samples: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    record: Record = field(default_factory=Record)
+    gains: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # frames' positions, (bands, frames)
+    heard: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = field(default_factory=list)  # positions, delays, activity
+    kept: list[tuple[Span, np.ndarray, np.ndarray]] = field(default_factory=list)  # with positions and their delays
+
+    def note(self, result: offline.Result) -> offline.Result:
+        plan, scene, block = result.plan, result.scene, result.scene.block
+        if plan.stop <= self.start or plan.start >= self.stop:
+            return result
+        frames = (block.centres >= plan.start) & (block.centres < plan.stop)
+        if frames.any():
+            gains = np.sqrt(result.output / (scene.presence.powers + floors.POWER))
+            self.gains.append((block.centres[frames], gains[:, frames]))
+        windows = block.origin + WINDOW * (np.arange(scene.talkers.activity.shape[1]) + 0.5)
+        own = (windows >= plan.start) & (windows < plan.stop)
+        for delays, activity in zip(scene.talkers.delays, scene.talkers.activity, strict=True):
+            self.heard.append((windows[own], plan.microphones.on_all_channels(delays), activity[own]))
+        for piece in result.pieces:
+            span, moments = piece.span, np.linspace(piece.span.start, piece.span.stop, 100)
+            path = np.tile(span.delays, (len(moments), 1))
+            if span.track is not None:
+                path = span.track.take((moments - block.origin).astype(int) // WINDOW, 0, mode="clip")
+            if len(span.delays) == len(piece.block.audio):
+                self.kept.append((span, moments, piece.block.repair.on_all_channels(path)))
+        return result
+
+
+def draw(extractor: ArrayExtractor, excerpt: Excerpt, start: float, duration: float) -> Drawing:
+    """Enhances from the excerpt's start, as ``enhance`` does, so that the blocks and their history are the same."""
+    reader, method = Reader(excerpt, SAMPLING_RATE), extractor.method()
+    first, last = (round(min(time * SAMPLING_RATE, reader.length)) for time in (start, start + duration))
+    drawing = Drawing(first, last)
+    if not PlainFbank().num_frames(drawing.stop - drawing.start, SAMPLING_RATE):
+        raise InputError("The audio is too short to draw. Give a longer stretch.")
+    if method is None or extractor.is_plain(excerpt):
+        drawing.samples = reader.read(drawing.start, drawing.stop)[0]
+        return drawing
+    results = map(drawing.note, offline.run(extractor.planner(excerpt), method, drawing.record))
+    done, parts = 0, []
+    for samples in mixing.waveform((piece for result in results for piece in result.pieces), reader.length):
+        parts.append(samples[max(drawing.start - done, 0) : drawing.stop - done].copy())
+        if (done := done + len(samples)) >= drawing.stop:
+            break
+    drawing.samples = np.concatenate(parts)
+    return drawing
+
+
+def bearings(directions: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, str]:
+    """One number for each of the ``wanted`` (..., microphones) delays, that tells ``directions`` apart, and its unit.
+
+    The delays of sources round a flat array lie on an ellipse, so their angle in the plane of the first two
+    principal components follows the azimuth. A line of microphones gives only one component.
+    """
+    centred = directions - directions.mean(1, keepdims=True)
+    _, sizes, axes = np.linalg.svd(centred, full_matrices=False)
+    axes *= np.where(axes[:, -1:] < axes[:, :1], -1, 1)
+    if len(sizes) > 1 and sizes[1] > _FLAT * sizes[0]:
+        return np.degrees(np.arctan2(wanted @ axes[1], wanted @ axes[0])) % 360, "degrees"
+    return 1000 * np.ptp(axes[0]) * (wanted @ axes[0]), "ms"
+
+
+def plot(
+    extractor: ArrayExtractor, excerpt: Excerpt, title: str = "", start: float = 0.0, duration: float = np.inf
+) -> "Figure":
+    """Fbank before and after, the gains, the directions and fallbacks, and the factorial model's aliasing metric."""
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
         raise InputError("Plots need matplotlib: install lhotse-enh with the [plot] extra.") from error
 
-    config, method, factorial = extractor.config, extractor.method(), isinstance(extractor, FactorialFbank)
-    if not extractor.num_frames(excerpt.stop - excerpt.start, excerpt.sampling_rate):
-        raise InputError("The audio is too short to draw. Give a longer stretch.")
-    plain = PlainFbank(PlainFbankConfig(**{name: getattr(config, name) for name in PlainFbankConfig().to_dict()}))
-    before, after = (
-        np.concatenate(list(each.feature_blocks(excerpt)))[:, config.use_energy :] for each in (plain, extractor)
-    )
-    rows = 2 if extractor.is_plain(excerpt) else 4 + factorial
+    drawing, method = draw(extractor, excerpt, start, duration), extractor.method()
+    first = Reader(excerpt, SAMPLING_RATE).read(drawing.start, drawing.stop)[0]
+    before, after = (np.asarray(PlainFbank().extract(each, SAMPLING_RATE)) for each in (first, drawing.samples))
+    rows = 2 if extractor.is_plain(excerpt) else 4 + isinstance(extractor, FactorialFbank)
     figure = Figure(figsize=(10, 1.7 * rows + 0.5), layout="constrained")
     figure.suptitle(title, parse_math=False)
     axes = figure.subplots(rows, sharex=True)
-    seconds, offset = (excerpt.stop - excerpt.start) / excerpt.sampling_rate, excerpt.start / excerpt.sampling_rate
 
-    def image(row: int, values: np.ndarray, start: float, stop: float, name: str, **style: object) -> None:
-        low, high = (config.low_freq, config.top_freq) if row < 2 else (20, SAMPLING_RATE / 2)
-        extent = offset + start, offset + stop, mel.mel(low), mel.mel(high)
+    def image(row: int, values: np.ndarray, begin: float, end: float, name: str, **style: object) -> None:
+        extent = begin / SAMPLING_RATE, end / SAMPLING_RATE, mel.mel(20), mel.mel(SAMPLING_RATE / 2)
         drawn = axes[row].imshow(values, origin="lower", aspect="auto", extent=extent, **style)
         axes[row].set(yticks=mel.mel(_TICKS), yticklabels=_TICKS / 1000, ylim=extent[2:], ylabel="kHz")
         if not axes[row].get_title("left"):
@@ -52,44 +121,43 @@ def plot(extractor: ArrayExtractor, excerpt: Excerpt, title: str = "") -> "Figur
 
     top = float(np.percentile(before, 99.8))
     for row, (name, features) in enumerate({"First microphone (log power)": before, "Enhanced": after}.items()):
-        image(row, features.T, 0, seconds, name, vmin=top - 14, vmax=top, cmap="magma")
-    if method is not None and rows > 2:
-        planner = extractor.planner(excerpt)
-        for block, _ in blocks.blocks(planner.reader):
-            talkers = find_talkers(block.audio)
-            times = offset + (block.origin + WINDOW * (np.arange(talkers.presence.shape[1]) + 0.5)) / SAMPLING_RATE
-            for delays, presence in zip(talkers.delays, talkers.presence, strict=True):
-                heard = axes[3].scatter(
-                    times, np.full(len(times), 1000 * delays[-1]), 60 * presence.clip(max=1), "grey", linewidths=0
-                )
-            for span in planner.spans(block):
-                aimed = aim(block, span, method.framing)
-                estimate, bands = aimed.run(method), maps.mel_bands(method.framing.num_bins, _BANDS)
-                powers = maps.power(estimate.beam) + np.float32(floors.POWER)
-                mask = maps.pool(powers * estimate.gains() ** 2, bands) / maps.pool(powers, bands)
-                first, last = ((edge - aimed.origin) // method.framing.shift for edge in (span.start, span.stop))
-                start, stop = span.start / SAMPLING_RATE, span.stop / SAMPLING_RATE
-                image(
-                    2,
-                    mask[:, first : last + 1] ** 0.5,
-                    start,
-                    stop,
-                    "Speech mask (gain after the beamformer)",
-                    vmin=0,
-                    vmax=1,
-                )
-                path = (
-                    np.full(len(times), span.delays[-1] - span.delays[0]) if span.track is None else span.track[:, -1]
-                )
-                moments = offset + np.linspace(start, stop, 200)
-                (kept,) = axes[3].plot(moments, 1000 * np.interp(moments, times, path), "tab:red")
-                if factorial:
-                    metric = aliasing(aimed.steered.interferer, method.framing, _BANDS)[:, None]
-                    image(4, metric, start, stop, "Aliasing metric", vmin=0, vmax=1, cmap="cividis")
-        axes[3].set_title("Direction (delay from the first to the last microphone)", loc="left")
-        axes[3].set(ylabel="ms", ylim=np.array([-1.3, 1.3]) * max(0.2, *np.abs(axes[3].get_ylim())))
-        axes[3].legend(
-            [heard, kept], ["speech heard", "kept"], ncols=2, loc="lower right", bbox_to_anchor=(1, 0.93), frameon=False
-        )
-    axes[-1].set(xlim=(offset, offset + seconds), xlabel="seconds")
+        image(row, features.T, drawing.start, drawing.stop, name, vmin=top - 14, vmax=top, cmap="magma")
+    for centres, gains in drawing.gains:
+        image(2, gains, centres[0] - 200, centres[-1] + 200, "Speech mask (output over input)", vmin=0, vmax=1)
+    if rows > 2:
+        _directions(axes[3], drawing)
+    for span, _, _ in drawing.kept if method and rows > 4 else ():
+        interferer = None if span.interferer is None else span.interferer - span.delays
+        metric = aliasing(interferer, method.framing, _BANDS)[:, None]  # type: ignore[union-attr]
+        image(4, metric, span.start, span.stop, "Aliasing metric", vmin=0, vmax=1, cmap="cividis")
+    axes[-1].set(xlim=(drawing.start / SAMPLING_RATE, drawing.stop / SAMPLING_RATE), xlabel="seconds")
     return figure
+
+
+def _directions(axes: "Axes", drawing: Drawing) -> None:
+    legend: dict[str, Any] = {}
+    known = np.array([path[0] for _, _, path in drawing.kept] + [each[1] for each in drawing.heard])
+    for positions, delays, activity in drawing.heard:
+        height = np.full(len(positions), bearings(known, delays)[0])
+        legend["speech heard"] = axes.scatter(
+            positions / SAMPLING_RATE, height, 60 * activity.clip(max=1), "grey", lw=0
+        )
+    for _, positions, path in drawing.kept:
+        (legend["kept"],) = axes.plot(positions / SAMPLING_RATE, bearings(known, path)[0], ".", c="tab:red", ms=2)
+    for event in drawing.record.fallbacks:
+        legend["fallback"] = axes.axvspan(event.start, event.end, color="tab:orange", alpha=0.2, lw=0)
+    unit = bearings(known, known)[1]
+    axes.set_title(
+        "Direction (angle round the array)" if unit == "degrees" else "Direction (delay across the array)", loc="left"
+    )
+    reach = 1.3 * max(0.2, *np.abs(axes.get_ylim()))
+    axes.set(ylabel=unit, ylim=(-15, 375) if unit == "degrees" else (-reach, reach))
+    axes.legend(
+        legend.values(),
+        legend.keys(),
+        ncols=3,
+        loc="lower right",
+        bbox_to_anchor=(1, 0.93),
+        frameon=False,
+        markerscale=2,
+    )

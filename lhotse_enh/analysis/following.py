@@ -5,7 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from lhotse_enh.analysis.localisation import WINDOW, Talkers
-from lhotse_enh.analysis.spans import ONE_TALKER, Block, Span, same_place
+from lhotse_enh.analysis.plan import ONE_TALKER, Span, same_place
+from lhotse_enh.audio.block import Block
 from lhotse_enh.dsp.compiled import kernel
 
 # Scores count windows of clear speech.
@@ -15,39 +16,39 @@ _HANDICAP, _BACKGROUND_HANDICAP = 0.05, 0.2  # a window's cost for all but the m
 _OVERLAP = 1600  # samples on either side of a change in which both talkers are kept
 
 
-def _choose(presence: np.ndarray) -> np.ndarray:
+def _choose(activity: np.ndarray) -> np.ndarray:
     """Whoever talks mostly while a stronger talker does is background, and hard to turn to. The others take turns."""
-    stronger = np.zeros((len(presence), presence.shape[1] + 4))
-    stronger[1:, 2:-2] = np.maximum.accumulate(presence[:-1], axis=0)
+    stronger = np.zeros((len(activity), activity.shape[1] + 4))
+    stronger[1:, 2:-2] = np.maximum.accumulate(activity[:-1], axis=0)
     before, after = np.maximum(stronger[:, :-4], stronger[:, 1:-3]), np.maximum(stronger[:, 3:-1], stronger[:, 4:])
     stronger = stronger[:, 2:-2]
     busy = np.maximum(np.minimum(before, after), stronger) > _FAINT  # a short pause counts too
-    clear = presence > _CLEAR
+    clear = activity > _CLEAR
     background = 2 * (clear & busy).sum(1) > clear.sum(1)
-    scores = presence - 0.2 * stronger
+    scores = activity - 0.2 * stronger
     never_alone = (clear & busy).sum(1) > np.maximum(0.6 * clear.sum(1), 7)
-    always_there = ((stronger > _CLEAR) & (presence > 0.4)).sum(1) > np.maximum(0.3 * (stronger > _CLEAR).sum(1), 3)
+    always_there = ((stronger > _CLEAR) & (activity > 0.4)).sum(1) > np.maximum(0.3 * (stronger > _CLEAR).sum(1), 3)
     scores[never_alone | always_there] -= 1
     scores[1:] -= np.where(background, _BACKGROUND_HANDICAP, _HANDICAP)[1:, None]
     return _best_path(scores, _SWITCH, np.where(background, _SWITCH, 0.0))
 
 
-def follow(block: Block, talkers: Talkers) -> list[Span]:
-    """A span for each turn. A change to a direction close by is taken as movement, within the turn."""
-    presence = (talkers.presence / np.maximum(0.4 * talkers.presence.max(1, keepdims=True), 0.7)).clip(max=1)
-    path = _choose(presence)
+def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
+    """A span for each turn between two positions. A change to a direction close by is taken as movement, within the turn."""
+    activity = (talkers.activity / np.maximum(0.4 * talkers.activity.max(1, keepdims=True), 0.7)).clip(max=1)
+    path = _choose(activity)
     places = talkers.delays[path]
     jumps = [at for at in np.flatnonzero(np.diff(path)) + 1 if not same_place(places[at - 1], places[at], ONE_TALKER)]
-    heard = np.r_[-1, np.flatnonzero(presence[path, np.arange(len(path))] > _FAINT), len(path)]
+    heard = np.r_[-1, np.flatnonzero(activity[path, np.arange(len(path))] > _FAINT), len(path)]
     following = np.searchsorted(heard, jumps)
-    middles = (heard[following - 1] + 1 + heard[following]) * WINDOW // 2  # of the pause between the two talkers
+    middles = (heard[following - 1] + 1 + heard[following]) * WINDOW // 2  # of the pause between them
     edges = [block.origin - _OVERLAP, *(block.origin + middles).tolist(), block.end + _OVERLAP]
     spans = []
     for (start, stop), turn in zip(pairwise(edges), np.split(path, jumps), strict=True):
-        if start < block.stop and stop > block.start:
+        if start < end and stop > begin:
             delays, visited = talkers.delays[np.bincount(turn).argmax()], np.unique(turn)
             track = talkers.track(talkers.delays[visited])
-            first, last = max(start - _OVERLAP, block.start), min(stop + _OVERLAP, block.stop)
+            first, last = max(start - _OVERLAP, begin), min(stop + _OVERLAP, end)
             spans.append(
                 Span(first, last, delays, talkers.interferer_of(delays) if len(visited) == 1 else None, track=track)
             )

@@ -9,26 +9,28 @@ from dataclasses import replace
 import numpy as np
 
 from lhotse_enh.analysis.localisation import WINDOW, Talkers, front_bonus
-from lhotse_enh.audio import microphones
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.audio.repair import at_unit_level
 from lhotse_enh.methods.base import Listener
 
 _CONTENDER = 0.25  # the least share that earns a hearing
 _HEARD, _FEWEST = 0.35, 5  # the share of the windows that is listened to, loudest speech first, and their least number
 
 
-def rank(talkers: Talkers, audio: np.ndarray, listener: Listener) -> Talkers:
-    """The same talkers, with those in contention ordered by how loud their speech is."""
+def rank(scene: Scene, listener: Listener | None) -> Talkers:
+    """The scene's talkers, with those in contention ordered by how loud their speech is."""
+    talkers, audio = scene.talkers, scene.block.audio
     contenders = np.flatnonzero(talkers.shares > _CONTENDER)
-    if len(contenders) < 2:
+    if listener is None or len(contenders) < 2:
         return talkers
     sounding = np.flatnonzero(talkers.loudness)
     loudness = np.convolve(talkers.loudness, np.ones(3))[1:-1][sounding]  # neighbours come along, for context
     windows = np.sort(sounding[np.argsort(-loudness)[: max(_FEWEST, round(_HEARD * len(sounding)))]])
     sample = np.hstack([audio[:, start : start + WINDOW] for start in WINDOW * windows])
-    sample, delays = microphones.at_unit_level(sample)[0], talkers.delays[contenders]
+    sample, delays = at_unit_level(sample)[0], talkers.delays[contenders]
     levels = [listener.speech_level(listener.framing.steer(sample, each)) for each in delays]
     order = np.arange(len(talkers.shares))
     order[contenders] = contenders[np.argsort(-front_bonus(delays) * levels, kind="stable")]
     return replace(
-        talkers, delays=talkers.delays[order], presence=talkers.presence[order], shares=talkers.shares[order]
+        talkers, delays=talkers.delays[order], activity=talkers.activity[order], shares=talkers.shares[order]
     )

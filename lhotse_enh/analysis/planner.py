@@ -1,102 +1,103 @@
-"""Whom to keep: from a ``target`` setting and any supervisions to spans."""
+"""Whom to keep: from a ``target`` setting and any supervisions to plans, a block at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from lhotse_enh.analysis import arrays, targets
 from lhotse_enh.analysis.following import follow
-from lhotse_enh.analysis.localisation import WINDOW, Talkers, find_talkers
 from lhotse_enh.analysis.main_talker import rank
-from lhotse_enh.analysis.spans import ONE_TALKER, SAME_PLACE, Block, Span, Stretch, runs, same_place
-from lhotse_enh.analysis.speakers import Speakers, Timeline
-from lhotse_enh.audio.reading import Reader
-from lhotse_enh.errors import InputError
-from lhotse_enh.methods.base import Listener
+from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, SECOND_VOICE, Plan, Span, distance
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.analysis.speakers import Speakers
+from lhotse_enh.analysis.timeline import Timeline
+from lhotse_enh.audio.block import Block
+from lhotse_enh.audio.reading import Reader, check_array
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.methods.base import Needs
 
 Target = str | Sequence[float]
+
+BLOCK = 16 * SAMPLING_RATE  # the longest stretch over which a room and its noise count as unchanged
+MARGIN = SAMPLING_RATE  # context on either side
+SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # long enough to hear the neighbouring speakers alone
+_LEAST = 3 * SAMPLING_RATE  # a short stretch gets more context, up to this much audio in all
+
+
+def with_context(start: int, stop: int, margin: int, first: int, last: int) -> tuple[int, int]:
+    margin = max(margin, (_LEAST - stop + start) // 2)
+    return max(start - margin, first), min(stop + margin, last)
 
 
 @dataclass
 class Planner:
-    """Plans one excerpt's blocks, in order."""
+    """Plans one excerpt."""
 
     reader: Reader
     target: Target
-    needs_interferer: bool = False  # track the other talker even where the target's direction is given
-    mark_silence: bool = False  # also say where only others talk
-    fine: bool = False  # the method's beam is so narrow that even a given direction must be corrected by tracking
-    listener: Listener | None = None  # settles who the main talker is
-    _held: dict[bytes, np.ndarray] = field(default_factory=dict)  # the side's talker, for each set of microphones
+    needs: Needs = field(default_factory=Needs)
+    repair: bool = True  # off for training data, where noise alone can make a good microphone look faulty, or mono
+    _sides: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)  # the side's talker, for each array
+    _places: dict[tuple[int, ...], dict[str, np.ndarray]] = field(default_factory=dict)  # of unnamed talkers, likewise
 
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self.reader)
 
-    def spans(self, block: Block) -> list[Span]:
-        speaker = self.timeline.main_speaker(block.start, block.stop)
-        if self.target == "auto":
-            talkers = find_talkers(block.audio)
-            if speaker is None:
-                return follow(block, talkers if self.listener is None else rank(talkers, block.audio, self.listener))
-            return Speakers(self.timeline, self.reader, block, talkers).spans()
-        delays = given_delays(self.target, block.num_microphones)[block.repair.channels]
-        span, sided = Span(block.start, block.stop, delays, speaker=speaker), self.target in ("first", "last")
-        if not (sided or self.fine or self.needs_interferer or self.mark_silence):
-            return [span]
-        talkers = find_talkers(block.audio)
-        if sided:
-            delays = self._on_side(block, talkers)
-            places = talkers.near(delays)
-            span = replace(
-                span,
-                delays=delays,
-                track=talkers.track(places[places[:, -1] * delays[-1] >= delays[-1] ** 2 / 2], wary=True),
-            )
-        elif self.fine:
-            delays = _corrected(delays, talkers)
-            span = replace(span, delays=delays, track=talkers.track(delays[None], wary=True))
-        silent = _only_others(talkers, delays, block.origin) if self.mark_silence else ()
-        return [replace(span, interferer=talkers.interferer_of(delays), silent=silent)]
+    def __iter__(self) -> Iterator[list[tuple[Plan, Scene]]]:
+        """For each of consecutive stretches, a plan for each array in use, with the scene that it was made from."""
+        for part in self._parts():
+            plans = [self._plan(scene, part.start, part.stop) for scene in part.scenes]
+            plans[0] = replace(plans[0], left_out=tuple(sorted(part.left_out.items())))
+            yield list(zip(plans, part.scenes, strict=True))
 
-    def _on_side(self, block: Block, talkers: Talkers) -> np.ndarray:
-        """The side's direction, which changes only when speech shows there."""
-        lean = talkers.delays[:, -1] * (1 if self.target == "first" else -1)
-        middle = (
-            min(SAME_PLACE, np.ptp(lean) / 4) if len(lean) > 1 else SAME_PLACE / 2
-        )  # a small array has small delays
-        key = block.repair.channels.tobytes()
-        ours = np.flatnonzero((lean > middle) & (talkers.presence.max(1) > 0.5) & (talkers.shares > 0.03))
-        if len(ours):
-            self._held[key] = talkers.delays[ours[0]]
-        if key in self._held:
-            return self._held[key]
-        rest = np.flatnonzero(lean >= -middle)  # nobody has spoken on that side yet
-        return talkers.delays[rest[0]] if len(rest) else -talkers.delays[0]
+    @cached_property
+    def target_speaks(self) -> bool:
+        """Whether speech comes from a given target anywhere in the excerpt. It may take a pass through all of it."""
+        return any(targets.is_heard(self.target, scene) for part in self._parts() for scene in part.scenes)
 
+    def _parts(self) -> Iterator[arrays.Part]:
+        """Blocks of about equal length, divided where the microphones change."""
+        reader, num_blocks = self.reader, -(-self.reader.length // BLOCK)
+        margin = SUPERVISED_MARGIN if self.timeline.tells_speakers_apart else MARGIN
+        for index in range(num_blocks):
+            start, stop = index * reader.length // num_blocks, (index + 1) * reader.length // num_blocks
+            first, last = with_context(start, stop, margin, reader.first, reader.last)
+            whole = Block.of(reader.read(first, last), first)
+            if self.repair:
+                check_array(len(whole.audio))
+                yield from arrays.divide(reader, whole, start, stop, self.timeline.rows(start, stop))
+            else:
+                yield arrays.Part(start, stop, [Scene(whole)], {})
 
-def given_delays(target: Target, num_microphones: int) -> np.ndarray:
-    """The delays that a target states, or zeros."""
-    if isinstance(target, str):
-        return np.zeros(num_microphones)
-    if len(target) != num_microphones:
-        raise InputError(
-            f"The target has {len(target)} delays and the audio {num_microphones} microphones. "
-            "Give one delay for each microphone."
-        )
-    return np.array(target)
+    def _plan(self, scene: Scene, start: int, stop: int) -> Plan:
+        timeline, repair = self.timeline, scene.block.repair
+        speaker, given = timeline.main_speaker(start, stop), self.target != "auto"
+        unwanted = timeline.unwanted(start, stop)
+        if len(repair.rows) == 1:
+            if self.repair:
+                targets.given_delays(self.target, repair)  # a wrong number of them is an error all the same
+            spans, given = [Span(start, stop, np.zeros(len(repair.channels)), speaker=speaker)], False
+        elif given:
+            span = targets.aim(self.target, scene, self.needs, self._sides)
+            spans = [replace(span, start=start, stop=stop, speaker=speaker)]
+            unwanted += span.silent
+        elif speaker is not None and timeline.tells_speakers_apart:
+            spans = Speakers(timeline, self.reader, scene, self.needs.listener).spans(start, stop)
+        else:
+            talkers = rank(scene, self.needs.listener)
+            guess = SECOND_VOICE if speaker is not None and talkers.contested else None
+            spans = [replace(span, speaker=speaker, guess=guess) for span in follow(scene.block, talkers, start, stop)]
+        named = tuple(replace(span, talker=span.speaker or self.name_of(repair.rows, span.delays)) for span in spans)
+        return Plan(start, stop, repair, named, turns=timeline.wanted(start, stop), unwanted=unwanted, given=given)
 
-
-def _corrected(given: np.ndarray, talkers: Talkers) -> np.ndarray:
-    """The main talker's direction, if it is a little off ``given`` and nobody else is as near to that."""
-    main, *others = (same_place(each, given, ONE_TALKER) for each in talkers.delays)
-    return talkers.delays[0] if main and not any(others) and not same_place(talkers.delays[0], given, 0.8) else given
-
-
-def _only_others(talkers: Talkers, delays: np.ndarray, origin: int) -> tuple[Stretch, ...]:
-    """Stretches with speech from elsewhere and none from ``delays`` for 0.4 s either way."""
-    ours = np.array([same_place(other, delays, ONE_TALKER) for other in talkers.delays])
-    near = np.convolve(talkers.presence[ours].sum(0) > 0.15, np.ones(5))[2:-2] > 0
-    others = talkers.presence[~ours].sum(0) > 0.3
-    return tuple((origin + a * WINDOW, origin + b * WINDOW) for a, b in runs(~near) if others[a:b].any())
+    def name_of(self, rows: tuple[int, ...], delays: np.ndarray) -> str:
+        """That of the talker who last spoke from near by, or a new one."""
+        places = self._places.setdefault(rows, {})
+        name = min(places, key=lambda name: float(distance(places[name], delays)), default=None)
+        if name is None or distance(places[name], delays) > ONE_TALKER * SAME_PLACE / 2:
+            name = f"talker{sum(map(len, self._places.values())) + 1}"
+        places[name] = delays
+        return name

@@ -4,141 +4,133 @@ from dataclasses import replace
 
 import numpy as np
 
-from lhotse_enh.analysis.localisation import WINDOW, Talkers, find_talkers
-from lhotse_enh.analysis.spans import Block, Span, Stretch, runs, same_place
-from lhotse_enh.audio.microphones import at_unit_level
+from lhotse_enh.analysis.localisation import ACTIVE, WINDOW, Talkers
+from lhotse_enh.analysis.main_talker import rank
+from lhotse_enh.analysis.plan import SECOND_VOICE, Span, distance, same_place
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.analysis.timeline import Timeline
+from lhotse_enh.audio.block import Block
 from lhotse_enh.audio.reading import Reader
+from lhotse_enh.audio.repair import at_unit_level
+from lhotse_enh.audio.stretches import Stretch, inside
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.methods.base import Listener
 
 _ENOUGH = 4 * SAMPLING_RATE  # of a speaker talking alone, to tell the direction
 _LEAST = SAMPLING_RATE // 4
 _REACH = 120 * SAMPLING_RATE  # how far off to look for it
 _PAUSE = SAMPLING_RATE  # turns from one place with less between them share a span
-
-
-class Timeline:
-    """An excerpt's turns, as positions. Methods name a turn by its index."""
-
-    def __init__(self, reader: Reader) -> None:
-        turns = reader.excerpt.turns
-        bounds = np.array([(reader.position(turn.start), reader.position(turn.end)) for turn in turns], int)
-        self.bounds = bounds.reshape(-1, 2).clip(reader.first, reader.last)
-        self.speakers = np.array([turn.speaker for turn in turns], object)
-        self._keep = np.array([turn.keep for turn in turns], bool)
-
-    def shared(self, start: int, stop: int) -> np.ndarray:
-        """How much of each turn lies between two positions."""
-        return (np.minimum(self.bounds[:, 1], stop) - np.maximum(self.bounds[:, 0], start)).clip(0)
-
-    def kept(self, start: int, stop: int) -> np.ndarray:
-        """The wanted turns between two positions, earliest first."""
-        turns = np.flatnonzero(self._keep & (self.shared(start, stop) > 0))
-        return turns[np.argsort(self.bounds[turns, 0], kind="stable")]
-
-    def main_speaker(self, start: int, stop: int) -> str | None:
-        shared = self.shared(start, stop) * self._keep
-        names = self.speakers[self.kept(start, stop)]
-        return max(names, key=lambda name: shared[self.speakers == name].sum(), default=None)
-
-    def overlapping(self, turn: int) -> np.ndarray:
-        """Other speakers' turns that overlap this one, the longest overlap first."""
-        shared = self.shared(*self.bounds[turn])
-        others = np.flatnonzero((shared > 0) & (self.speakers != self.speakers[turn]))
-        return others[np.argsort(-shared[others], kind="stable")]
-
-    def only(self, chosen: np.ndarray, start: int, stop: int) -> list[Stretch]:
-        """The stretches between two positions in which chosen turns run and no others do."""
-        near = self.shared(start, stop) > 0
-        bounds, chosen = self.bounds[near].clip(start, stop), chosen[near]
-        edges = np.unique(bounds)
-        running = (bounds[:, :1] <= edges[:-1]) & (bounds[:, 1:] >= edges[1:])
-        return [(int(edges[a]), int(edges[b])) for a, b in runs(running[chosen].any(0) & ~running[~chosen].any(0))]
+_MAX_OTHERS = 4  # overlapping speakers whose directions are ruled out
+_CLEARLY = 2.0  # how much better one voice must fit a turn's times than the next
+_NEVER_ALONE = "its speaker is never heard alone"
+_NO_TELLING = "nothing tells its speaker from another, so both voices are kept"
 
 
 class Speakers:
     """Plans one block from the timeline."""
 
-    def __init__(self, timeline: Timeline, reader: Reader, block: Block, talkers: Talkers) -> None:
-        self._timeline, self._reader, self._block, self._talkers = timeline, reader, block, talkers
-        self._heard: dict[int, np.ndarray | None] = {}
+    def __init__(self, timeline: Timeline, reader: Reader, scene: Scene, listener: Listener | None) -> None:
+        self._timeline, self._reader, self._scene, self._listener = timeline, reader, scene, listener
+        self._block = scene.block
+        self._heard: dict[int, Talkers | None] = {}
 
-    def spans(self) -> list[Span]:
-        """Spans that cover the block. Those of different speakers overlap where the speakers do."""
-        timeline, block = self._timeline, self._block
+    def spans(self, begin: int, end: int) -> list[Span]:
+        """Spans that cover two positions. Those of different speakers overlap where the speakers do."""
+        timeline, block, talkers = self._timeline, self._block, self._scene.talkers
         spans: list[Span] = []
-        for turn in timeline.kept(block.start, block.stop):
-            speaker, delays = timeline.speakers[turn], self._direction(turn)
-            start, stop = timeline.bounds[turn].tolist()
-            for index, span in enumerate(spans):
-                if start <= span.stop + _PAUSE and same_place(span.delays, delays, 0.5):  # one beam serves both
-                    spans[index] = replace(
-                        span, stop=max(stop, span.stop), speaker=speaker if span.speaker == speaker else None
-                    )
-                    break
-                if span.speaker == speaker:  # a speaker's own overlapping turns count once
-                    start = max(start, span.stop)
-            else:
-                if start < stop:
-                    others = timeline.overlapping(turn)
-                    interferer = self._direction(others[0]) if len(others) else None
-                    spans.append(Span(start, stop, delays, interferer, speaker))
+        for turn in timeline.kept(begin, end):
+            directions, guess = self._directions(turn)
+            others, (start, stop) = timeline.overlapping(turn), timeline.bounds[turn].tolist()
+            interferer = self._directions(others[0])[0][0] if len(others) and len(directions) == 1 else None
+            for delays in directions:
+                _add(
+                    spans,
+                    Span(start, stop, delays, interferer, timeline.speakers[turn], guess=guess),
+                )
         for index, span in enumerate(spans):
             if span.speaker is not None:
                 silent = timeline.only(timeline.speakers != span.speaker, block.origin, block.end)
-                alone = np.zeros(self._talkers.presence.shape[1], bool)
+                alone = np.zeros(talkers.activity.shape[1], bool)
                 for start, stop in timeline.only(timeline.speakers == span.speaker, block.origin, block.end):
                     alone[-((block.origin - start) // WINDOW) : (stop - block.origin) // WINDOW] = True
-                track = self._talkers.track(self._talkers.near(span.delays), alone)
+                track = talkers.track(talkers.near(span.delays), alone)
                 spans[index] = replace(span, silent=tuple(silent), track=track)
-        return _cover(spans, block.start, block.stop)
+        return _cover(spans, begin, end)
 
-    def _direction(self, turn: int) -> np.ndarray:
-        """For a speaker who is never alone, what the turn holds besides the directions of those who are."""
+    def _directions(self, turn: int) -> tuple[list[np.ndarray], str | None]:
+        """The turn's direction, or all that may be its; and why that is a guess, if it is one.
+
+        A speaker who is never alone gets what the turn holds besides the directions of those who are.
+        """
         timeline = self._timeline
-        if (delays := self._alone(turn)) is not None:
-            return delays
+        if (alone := self._alone(turn)) is not None:
+            return [alone.delays[0]], SECOND_VOICE if alone.contested else None
         start, stop = self._nearby(turn)
-        found = list(find_talkers(self._read(start, min(stop, start + 4 * _ENOUGH))).delays)
-        known = {timeline.speakers[other]: self._alone(other) for other in timeline.overlapping(turn)[:4]}
-        free = [
-            each
-            for each in found
-            if not any(other is not None and same_place(each, other, 2) for other in known.values())
+        found = Scene(Block.of(self._read(start, min(stop, start + 4 * _ENOUGH)))).talkers.delays
+        others = {timeline.speakers[other]: self._alone(other) for other in timeline.overlapping(turn)[:_MAX_OTHERS]}
+        known = [each.delays[0] for each in others.values() if each is not None]
+        free = [each for each in found if not any(same_place(each, other, 2) for other in known)]
+        free = free[: 1 + len(others) - len(known)]
+        if len(free) < 2:
+            return [free[0] if free else found[0]], _NEVER_ALONE
+        fits = np.array([self._fit(each, timeline.speakers[turn]) for each in free])
+        likely = [
+            each for each, fit in zip(free, fits, strict=True) if fits.max() < ACTIVE / 2 or _CLEARLY * fit > fits.max()
         ]
-        # Nothing tells such speakers apart, so they take the directions in the order of their names, and all are kept.
-        rank = sum(other is None and name < timeline.speakers[turn] for name, other in known.items())
-        return free[min(rank, len(free) - 1)] if free else found[0]
+        return likely, _NO_TELLING if len(likely) > 1 else _NEVER_ALONE
 
-    def _alone(self, turn: int) -> np.ndarray | None:
+    def _fit(self, delays: np.ndarray, speaker: str) -> float:
+        """How much more active a direction is during a speaker's turns than outside them."""
+        talkers, timeline = self._scene.talkers, self._timeline
+        activity = talkers.activity[distance(talkers.delays, delays).argmin()]
+        centres = self._block.origin + WINDOW * (np.arange(len(activity)) + 0.5)
+        during = inside(centres, timeline.bounds[timeline.speakers == speaker].tolist())
+        return float(activity[during].mean() - activity[~during].mean()) if 0 < during.sum() < len(during) else 0.0
+
+    def _alone(self, turn: int) -> Talkers | None:
         """From where the speaker talks alone: in the turn itself if that is enough, since people move."""
         if turn not in self._heard:
             timeline, (start, stop) = self._timeline, self._nearby(turn)
             whole_turn = not len(timeline.overlapping(turn))
             if whole_turn and (start, stop) == (self._block.origin, self._block.end):
-                return self._talkers.delays[0]  # the usual cut of one utterance
+                return rank(self._scene, self._listener)  # the usual cut of one utterance
             alone = timeline.only(timeline.speakers == timeline.speakers[turn], start - _REACH, stop + _REACH)
             pieces, total = [], 0
             for first, last in sorted(alone, key=lambda piece: max(piece[0] - stop, start - piece[1])):
-                inside = first < stop and last > start
-                if total >= (_ENOUGH if inside else _ENOUGH // 3):
+                within = first < stop and last > start
+                if total >= (_ENOUGH if within else _ENOUGH // 3):
                     break
                 length = min(last - first, max(min(last, stop) - max(first, start), _ENOUGH // 2), 4 * _ENOUGH)
                 first = min(max((start + stop - length) // 2, first), last - length)
                 pieces.append(self._read(first, first + length))
                 total += length
-            self._heard[turn] = find_talkers(np.hstack(pieces)).delays[0] if total >= _LEAST or whole_turn else None
+            enough = pieces and (total >= _LEAST or whole_turn)
+            self._heard[turn] = rank(Scene(Block.of(np.hstack(pieces))), self._listener) if enough else None
         return self._heard[turn]
 
     def _nearby(self, turn: int) -> Stretch:
         """The turn's part in the block, or all of a turn outside it."""
         start, stop = self._timeline.bounds[turn].tolist()
-        inside = max(start, self._block.origin), min(stop, self._block.end)
-        return inside if inside[0] < inside[1] else (start, stop)
+        within = max(start, self._block.origin), min(stop, self._block.end)
+        return within if within[0] < within[1] else (start, stop)
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         if self._block.origin <= start and stop <= self._block.end:
             return at_unit_level(self._block.part(start, stop))[0]
-        return self._block.repair.apply(self._reader.read(start, stop))[0]
+        repair = self._block.repair
+        return repair.apply(self._reader.read_padded(start + repair.lag, stop + repair.lag))[0]
+
+
+def _add(spans: list[Span], new: Span) -> None:
+    for index, span in enumerate(spans):
+        if new.start <= span.stop + _PAUSE and same_place(span.delays, new.delays, 0.5):  # one beam serves both
+            speaker = span.speaker if span.speaker == new.speaker else None
+            spans[index] = replace(span, stop=max(new.stop, span.stop), speaker=speaker, guess=span.guess or new.guess)
+            return
+        if span.speaker == new.speaker and new.guess != _NO_TELLING:  # a speaker's own overlapping turns count once
+            new = replace(new, start=max(new.start, span.stop))
+    if new.start < new.stop:
+        spans.append(new)
 
 
 def _cover(spans: list[Span], start: int, stop: int) -> list[Span]:

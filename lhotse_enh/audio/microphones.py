@@ -1,135 +1,133 @@
-"""Finding and mending microphones that are dead, hissing, clipping, inverted, or at another gain."""
+"""Which microphones work, and which of them form an array, in a stretch during which none of them changes."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import fft
 
-from lhotse_enh.dsp.compiled import f32, kernel
-from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.audio.block import BAND_HERTZ, FRAMING, Block
+from lhotse_enh.audio.repair import Repair
+from lhotse_enh.dsp import coherence
+from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp.mel import SAMPLING_RATE
 
-_FRAME = 512
-_FRAMING = Framing(_FRAME, _FRAME)
-_PROBES = 64  # frames spread over the audio
-_LOW = slice(4, 24)  # bins from 125 to 750 Hz, where any array's microphones hear much the same
-_HIGH = slice(64, 224)  # 2 to 7 kHz
-_MAX_HISS = 6.0  # power there, against the other microphones'
+MAX_DELAY = 0.003  # seconds between the microphones of one array: about a metre
+MAX_LAG = SAMPLING_RATE  # the furthest that a channel is looked for out of step
+_PROBES, _FEWEST_PROBES = 64, 10  # frames spread over the audio; with fewer, coherence is mostly chance
+_LOW = 125, 750  # hertz, where any array's microphones hear much the same
+_HIGH = 2000, 7000
+_POLARITY = 90, 260  # so low that no delay within an array turns the phase far
+_DEAD = 1e-10  # of the loudest microphone's power
+_CHANCE = 2.0  # coherence of related microphones, against the 1 / frames that any two show
 _MIN_AGREEMENT = 0.25  # coherence with the likest other microphone, against the others' own
+_MAX_HISS = 6.0  # high against low frequencies' power, against the other microphones'
+_CLIPPED, _MORE_CLIPPED = 0.02, 4.0  # the share of samples at the peak, and how many times the others' it may be
 _MAX_GAIN_GAP = 4.0  # in power; a head's shadow is less than this at low frequencies
+_FAINT = 30.0  # in power; turning a microphone up further mostly turns up its own noise
+_INVERTED = -0.2  # the mean cosine of the phase difference
+_CLEAR_PEAK = 8.0  # standard deviations; chance reaches about 4.5 among so many lags
 
 
 @dataclass(frozen=True)
-class Repair:
-    """The microphones to use and a gain for each. A lone working one stands twice, as methods need a pair."""
-
-    channels: np.ndarray
-    gains: np.ndarray
-
-    def apply(self, audio: np.ndarray) -> tuple[np.ndarray, float]:
-        """The mended audio with no offset, at unit level, and the level that it had."""
-        return _mend(audio, self.channels, self.gains)
+class Verdict:
+    arrays: list[Repair]  # each of microphones that hear the same sound in step, or of a lone one; at least one
+    faults: dict[int, str]  # the other microphones, each with the reason
 
 
-def untouched(num_channels: int) -> Repair:
-    return Repair(np.arange(num_channels), np.ones(num_channels))
+def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
+    """Judge the ``candidates`` among a block's microphones by some of its frames."""
+    probes = np.flatnonzero(block.sounding[frames]) + frames.start
+    audio = block.audio[:, frames.start * FRAMING.shift : (frames.stop + 1) * FRAMING.shift]
+    if len(probes) < _FEWEST_PROBES:  # only a flat line is surely dead
+        alive = np.ptp(audio[candidates], axis=1) > 0
+        alive |= ~alive.any()
+        return Verdict(
+            [Repair.of(len(audio), candidates[alive])], dict.fromkeys(candidates[~alive].tolist(), "it is dead")
+        )
+    probes = probes[np.arange(count := min(_PROBES, len(probes))) * len(probes) // count]
+    powers = np.log(block.band_powers[:, :, probes].mean(2) + 1e-30)
+    levels, highs = (np.exp(powers[:, _within(BAND_HERTZ, band)].mean(1)) for band in (_LOW, _HIGH))
+    cross = _phase_agreement(block.spectra, probes)
+    alive = candidates[levels[candidates] >= _DEAD * levels[candidates].max()]
+    faults = {channel: "it is dead" for channel in candidates.tolist() if channel not in alive}
+    arrays = []
+    for members in _groups(cross, alive, len(probes)):
+        if len(members) > 2:
+            found = _faults(members, levels, highs, cross, audio)
+            if len(members) - len(found) > 1:
+                members, faults = np.setdiff1d(members, list(found)), faults | found
+        arrays.append(Repair.of(len(audio), members, _gains(levels[members], cross[members][:, members])))
+    return Verdict(arrays, faults)
 
 
-def at_unit_level(audio: np.ndarray) -> tuple[np.ndarray, float]:
-    """A part of mended audio at unit level again, and the level that it had."""
-    return untouched(len(audio)).apply(audio)
+def lag(first: np.ndarray, other: np.ndarray) -> int | None:
+    """The samples by which ``other`` runs behind ``first``, by GCC-PHAT, or None if they share no sound."""
+    reach = min(MAX_LAG, len(first) // 2)
+    size = fft.next_fast_len(len(first) + reach, real=True)
+    cross = fft.rfft(other, size) * fft.rfft(first, size).conj()
+    correlation = np.abs(np.roll(fft.irfft(cross / (np.abs(cross) + 1e-20), size), reach)[: 2 * reach + 1])
+    return (
+        int(correlation.argmax()) - reach if correlation.max() ** 2 > _CLEAR_PEAK**2 * np.mean(correlation**2) else None
+    )
 
 
-def inspect(audio: np.ndarray) -> Repair:
-    count = len(audio)
-    probes = audio[:, : audio.shape[1] // _FRAME * _FRAME].reshape(count, -1, _FRAME)
-    if probes.shape[1] > _PROBES:
-        probes = probes[:, np.linspace(0, probes.shape[1] - 1, _PROBES).astype(int)]
-    probes = probes[:, (probes[..., :-1:37] != probes[..., 1::37]).any((0, 2))]  # digital silence tells nothing
-    frames = probes.shape[1]
-    if frames < 12:  # too short for statistics: only a flat line is surely dead
-        alive = np.ptp(audio, axis=1) > 0
-        return _repair(alive, np.ones(count))
-    spectra = _FRAMING.spectra(probes.reshape(count, -1) / np.abs(probes).max(), 0, frames, _FRAME // 2)
-    powers, cross = _compare(spectra)
-    levels = np.exp(np.log(powers[:, _LOW] + 1e-30).mean(1))
-    coherence = (np.abs(cross[..., _LOW]) ** 2).mean(-1) * (1 - np.eye(count))
-    alive = levels > 1e-10 * levels.max()
-    related = alive & ((coherence * alive).max(1) > 2 / frames)  # chance gives 1 / frames
-    if related.sum() < 2:  # what is not speech is hiss, hum or nothing, and all of those are steady
-        spread = np.log((np.abs(spectra[..., 4:128]) ** 2).mean(-1) + 1e-30).std(1) * alive
-        related = alive & ((spread >= 0.35 * spread.max()) | (spread.max() < 0.6))
-    if related.sum() > 2:
-        related = _without_the_worst(related, probes, powers, cross)
-    reference = int(np.argmax(related * (1e-6 + (coherence * related).sum(1)) * (1 + 1e-3 * levels / levels.max())))
-    usual = np.sort(levels[related])[related.sum() // 2]
-    gaps = usual / levels
-    gains = np.where((gaps > _MAX_GAIN_GAP) | (gaps < 1 / _MAX_GAIN_GAP), np.sqrt(gaps), 1.0)
-    correlation = np.fft.irfft(cross[:, reference], 4 * _FRAME)
-    inverted = (cross[:, reference, 3:9].real.mean(1) < -0.2) & (-correlation.min(1) > correlation.max(1))
-    if 2 * inverted[related].sum() + inverted[related][0] > related.sum():
-        inverted = ~inverted
-    return _repair(related, np.where(inverted, -gains, gains))
+def _within(hertz: np.ndarray, band: tuple[float, float]) -> slice:
+    return slice(*np.searchsorted(hertz, band))
 
 
-def _without_the_worst(working: np.ndarray, probes: np.ndarray, powers: np.ndarray, cross: np.ndarray) -> np.ndarray:
-    """Where two or more are left, drop those that hiss or clip far more than most do."""
-    hiss = np.exp(np.log(powers[:, _HIGH] + 1e-30).mean(1) - np.log(powers[:, _LOW] + 1e-30).mean(1))
-    agreement = ((np.abs(cross[..., _LOW.start : _HIGH.stop]) ** 2).mean(-1) * (working - np.eye(len(cross)))).max(1)
-    magnitudes = np.abs(probes[..., ::4]).reshape(len(probes), -1)
+def _phase_agreement(spectra: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    """(microphones, microphones, bins): each pair's mean unit cross-spectrum, with zeros on the diagonal."""
+    count, bins = len(spectra), spectra.shape[2]
+    pairs = np.array([(i, j) for j in range(count) for i in range(j)], int).reshape(-1, 2)
+    weights = np.full((len(probes), bins), 1 / len(probes), f32)
+    sums = coherence.phase_agreement(spectra.take(probes, 1), weights, pairs, np.zeros(len(probes), int), 1)[:, 0]
+    cross = np.zeros((count, count, bins), np.complex64)
+    cross[pairs[:, 1], pairs[:, 0]] = sums[:, 0] + 1j * sums[:, 1]
+    return cross + cross.transpose(1, 0, 2).conj()
+
+
+def _coherence(cross: np.ndarray, band: tuple[float, float]) -> np.ndarray:
+    return (np.abs(cross[..., _within(FRAMING.frequencies, band)]) ** 2).mean(-1)
+
+
+def _groups(cross: np.ndarray, alive: np.ndarray, num_probes: int) -> list[np.ndarray]:
+    """Two microphones are linked if they are coherent at a short delay. A group is all that links connect."""
+    peaks = np.abs(fft.irfft(cross)).argmax(-1)
+    delays = np.minimum(peaks, FRAMING.length - peaks) / SAMPLING_RATE
+    linked = (_coherence(cross, _LOW) > _CHANCE / num_probes) & (delays <= MAX_DELAY)
+    linked = linked[alive][:, alive] | np.eye(len(alive), dtype=bool)
+    for _ in range(len(alive).bit_length() - 1):
+        linked = linked @ linked
+    leaders = linked.argmax(1)
+    return [alive[leaders == leader] for leader in sorted(set(leaders.tolist()))]
+
+
+def _faults(
+    members: np.ndarray, levels: np.ndarray, highs: np.ndarray, cross: np.ndarray, audio: np.ndarray
+) -> dict[int, str]:
+    """Those of three or more microphones that are far worse than most."""
+    levels, hiss = levels[members], highs[members] / levels[members]
+    agreement = _coherence(cross[members][:, members], (_LOW[0], _HIGH[1])).max(1)
+    magnitudes = np.abs(audio[members, :: max(1, audio.shape[1] // 8000)])
     clipped = (magnitudes >= 0.999 * magnitudes.max(1, keepdims=True)).mean(1)
-    sound = working & (hiss < _MAX_HISS * np.median(hiss[working])) & (clipped < 0.02 + 4 * np.median(clipped[working]))
-    sound &= agreement > _MIN_AGREEMENT * np.median(agreement[working])
-    return sound if sound.sum() > 1 else working
+    tests = {
+        "it is much fainter than the others": _FAINT * levels < np.median(levels),
+        "it hisses": hiss > _MAX_HISS * np.median(hiss),
+        "it clips": clipped > _CLIPPED + _MORE_CLIPPED * np.median(clipped),
+        "it is much noisier than the others": agreement < _MIN_AGREEMENT * np.median(agreement),
+    }
+    return {channel: reason for reason, failed in reversed(tests.items()) for channel in members[failed].tolist()}
 
 
-def _repair(working: np.ndarray, gains: np.ndarray) -> Repair:
-    channels = np.flatnonzero(working | ~working.any())
-    channels = np.repeat(channels, 2 if len(channels) == 1 else 1)
-    return Repair(channels, gains[channels])
-
-
-@kernel
-def _compare(spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's power spectrum, and each pair's mean phase agreement as (channels, channels, bins)."""
-    count, frames, bins = spectra.shape
-    powers, cross = np.zeros((count, bins), f32), np.zeros((count, count, bins), np.complex64)
-    units, parts = np.empty((count, 2, bins), f32), spectra.view(f32)
-    sums = np.zeros((count, count, 2, bins), f32)
-    for frame in range(frames):
-        for i in range(count):
-            for k in range(bins):
-                real, imag = parts[i, frame, 2 * k], parts[i, frame, 2 * k + 1]
-                power = real * real + imag * imag
-                scale = f32(1) / np.sqrt(power + f32(1e-30))
-                powers[i, k] += power
-                units[i, 0, k], units[i, 1, k] = real * scale, imag * scale
-            for j in range(i):
-                for k in range(bins):
-                    sums[i, j, 0, k] += units[i, 0, k] * units[j, 0, k] + units[i, 1, k] * units[j, 1, k]
-                    sums[i, j, 1, k] += units[i, 1, k] * units[j, 0, k] - units[i, 0, k] * units[j, 1, k]
-    for i in range(count):
-        cross[i, i] = 1
-        for j in range(i):
-            for k in range(bins):
-                cross[i, j, k] = complex(sums[i, j, 0, k], sums[i, j, 1, k]) / frames
-                cross[j, i, k] = cross[i, j, k].conjugate()
-    return powers, cross
-
-
-@kernel
-def _mend(audio: np.ndarray, channels: np.ndarray, gains: np.ndarray) -> tuple[np.ndarray, float]:
-    length = audio.shape[1]
-    out, means, energy = np.empty((len(channels), length), f32), np.zeros(len(channels)), 0.0
-    for row in range(len(channels)):
-        samples, total, spread = audio[channels[row]], 0.0, 0.0
-        for index in range(length):
-            total += samples[index]
-        means[row] = mean = total / length
-        for index in range(length):
-            spread += (samples[index] - mean) * (samples[index] - mean)
-        energy += spread * gains[row] ** 2
-    level = np.sqrt(energy / out.size)
-    for row in range(len(channels)):
-        samples, offset, scale = audio[channels[row]], f32(means[row]), f32(gains[row] / max(level, 1e-30))
-        for index in range(length):
-            out[row, index] = (samples[index] - offset) * scale
-    return out, level
+def _gains(levels: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    """Brings microphones that are far off to the usual level, and turns inverted ones round."""
+    gaps = np.sort(levels)[len(levels) // 2] / levels
+    gains = np.where((gaps > _MAX_GAIN_GAP) | (gaps < 1 / _MAX_GAIN_GAP), np.sqrt(gaps), 1.0)
+    against_reference = cross[:, _coherence(cross, _LOW).sum(1).argmax()]
+    inverted = against_reference[:, _within(FRAMING.frequencies, _POLARITY)].real.mean(1) < _INVERTED
+    if inverted.any():
+        correlation = fft.irfft(against_reference, 4 * FRAMING.length)
+        inverted &= -correlation.min(1) > correlation.max(1)
+    if 2 * inverted.sum() + inverted[0] > len(levels):
+        inverted = ~inverted
+    return np.where(inverted, -gains, gains)

@@ -73,6 +73,13 @@ class Reader:
         resampled = soxr.resample(self._native(first * theirs, last * theirs).T, native, self.rate).T
         return np.ascontiguousarray(resampled[:, start - first * ours : stop - first * ours])
 
+    def read_padded(self, start: int, stop: int) -> np.ndarray:
+        """The same, with silence for what lies outside the readable audio."""
+        first = min(max(start, self.first), self.last - 1)
+        last = max(min(stop, self.last), first + 1)
+        before = max(first - start, 0)
+        return np.pad(self.read(first, last), ((0, 0), (before, stop - start)))[:, : stop - start].copy()
+
     def _native(self, start: int, stop: int) -> np.ndarray:
         start, stop = start + self.excerpt.start, stop + self.excerpt.start
         first, last = (min(max(edge, 0), self.excerpt.num_samples) for edge in (start, stop))

@@ -118,6 +118,35 @@ def power(beam: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def pool_power(beam: np.ndarray, gains: np.ndarray, bands: Bands) -> np.ndarray:
+    """The (bands, frames) power of a (bins, 2, frames) beam after (bins, frames) amplitude gains."""
+    out, row = np.zeros((bands.size, beam.shape[2]), f32), np.empty(beam.shape[2], f32)
+    for index in range(len(beam)):
+        for frame in range(len(row)):
+            real, imag = beam[index, 0, frame], beam[index, 1, frame]
+            row[frame] = (real * real + imag * imag) * gains[index, frame] * gains[index, frame]
+        pool_row(row, bands, index, out)
+    return out
+
+
+def at_frames(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A map's columns at fractional ``places``: linear between its frames, and constant past both ends."""
+    places = places.clip(0, values.shape[1] - 1)
+    before = places.astype(int)
+    share = (places - before).astype(f32)
+    return values.take(before, 1) * (1 - share) + values.take(before + 1, 1, mode="clip") * share
+
+
+def smooth(values: np.ndarray, reach: int) -> np.ndarray:
+    """The sum of each of a map's frames and those up to ``reach`` either side."""
+    total = values.copy()
+    for step in range(1, reach + 1):
+        total[:, step:] += values[:, :-step]
+        total[:, :-step] += values[:, step:]
+    return total
+
+
+@kernel
 def mask_gains(logits: np.ndarray, floor: float, root: bool) -> np.ndarray:
     """Amplitude gains ``floor + (1 - floor) * mask``, for a mask given as log odds, or for its square ``root``."""
     out = np.empty_like(logits)

@@ -11,6 +11,10 @@ def mel(hertz: np.ndarray | float) -> np.ndarray:
     return 1127 * np.log1p(np.asarray(hertz) / 700)
 
 
+def hertz(mels: np.ndarray) -> np.ndarray:
+    return 700 * np.expm1(mels / 1127)
+
+
 def band_centres(num_bands: int, low: float = 20.0, high: float = SAMPLING_RATE / 2) -> np.ndarray:
     """The centres of Kaldi's mel filters between two frequencies, in mel."""
     return np.linspace(mel(low), mel(high), num_bands + 2)[1:-1]
@@ -23,6 +27,12 @@ def bin_mels(num_bins: int) -> np.ndarray:
 def interpolation(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The (wanted, known) matrix of linear interpolation, constant past both ends."""
     return np.stack([np.interp(wanted, known, row) for row in np.eye(len(known))], axis=1).astype(np.float32)
+
+
+@functools.lru_cache(maxsize=16)
+def between_bands(num_known: int, num_wanted: int, low: float = 20.0, high: float = SAMPLING_RATE / 2) -> np.ndarray:
+    """(wanted, known): takes values on a method's mel bands to other bands, which run from ``low`` to ``high``."""
+    return interpolation(band_centres(num_known), band_centres(num_wanted, low, high))
 
 
 @functools.cache

@@ -1,116 +1,115 @@
-"""Running a method over an excerpt of any length: a block at a time, a span at a time, faded together."""
+"""The engine: the one loop over an excerpt's plans, and the record of what came of them."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lhotse_enh.analysis.plan import Plan, Span
 from lhotse_enh.analysis.planner import Planner
-from lhotse_enh.analysis.spans import Block, Span
-from lhotse_enh.audio import microphones
-from lhotse_enh.audio.reading import Reader, check_array
+from lhotse_enh.analysis.presence import SPEECH_BANDS
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.audio.stretches import inside
+from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.engine.record import Direction
-from lhotse_enh.engine.steering import MARGIN, SUPERVISED_MARGIN, aim, with_context
+from lhotse_enh.engine.guarantee import AIMED_AGAIN, Guarantee
+from lhotse_enh.engine.mixing import complement
+from lhotse_enh.engine.piece import Piece
+from lhotse_enh.engine.record import Direction, Event, Record
+from lhotse_enh.engine.steering import aim
 from lhotse_enh.methods.base import Method
 
-BLOCK = 16 * SAMPLING_RATE  # the longest stretch over which a room and its noise count as unchanged
-FADE = 320  # samples on either side of a span's edge
+_NO_SPEECH = 0.2  # a mask below this marks a cell from which the noise's attenuation can be read
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Piece:
-    """One span's share of the output: ``samples`` from position ``origin`` on, reaching past the span where it can."""
+class Result:
+    """Of one stretch of the excerpt. The plan and the scene are those of the array that leads there."""
 
-    span: Span
-    origin: int
-    samples: np.ndarray
-    band_gains: np.ndarray | None  # (bands, frames), still to be applied; frame 0 is centred on ``origin``
-
-
-def bounds(length: int) -> Iterator[tuple[int, int]]:
-    """Of blocks of about equal length."""
-    count = -(-length // BLOCK)
-    return ((index * length // count, (index + 1) * length // count) for index in range(count))
+    plan: Plan
+    scene: Scene
+    pieces: list[Piece]  # of all arrays, in the order of their starts
+    output: np.ndarray  # their (bands, frames) powers, on the scene's frames and at its level
 
 
-def blocks(reader: Reader) -> Iterator[tuple[Block, float]]:
-    """Mended blocks with their context, each with the level that it had."""
-    margin = SUPERVISED_MARGIN if reader.excerpt.turns else MARGIN
-    reported: set[int] = set()
-    for start, stop in bounds(reader.length):
-        first, last = with_context(start, stop, margin, reader.first, reader.last)
-        audio = reader.read(first, last)
-        check_array(len(audio))
-        repair = microphones.inspect(audio)
-        if faulty := set(range(len(audio))) - set(repair.channels.tolist()) - reported:
-            logger.warning(
-                "Leaving out channels %s while they are dead, or much noisier than the others.", sorted(faulty)
-            )
-            reported |= faulty
-        mended, level = repair.apply(audio)
-        yield Block(mended, repair, len(audio), first, start, stop), level
+def run(planner: Planner, method: Method, record: Record | None = None) -> Iterator[Result]:
+    """Results for consecutive stretches. What was done goes into ``record``."""
+    reported: set[tuple[int, str]] = set()
+    for stretch in planner:
+        (lead, scene), pieces, output = stretch[0], list[Piece](), None
+        for plan, each in stretch:
+            aimed = (aim(each.block, span, method.framing) for span in plan.spans)
+            planned, shares = zip(*((one.run(method), one.share) for one in aimed), strict=True)
+            guarantee = Guarantee(plan, each, method, list(planned), lambda: planner.target_speaks)
+            guarantee.enforce()
+            own = [piece if piece.span.talker else _named(piece, planner) for piece in guarantee.pieces]
+            if output is None:
+                pieces, output = own, guarantee.output
+            else:
+                ratio = np.float32((each.block.level / max(scene.block.level, 1e-15)) ** 2)
+                own = [complement(piece, output / ratio) for piece in own]
+                pieces, output = pieces + own, output + ratio * sum(piece.band_powers() for piece in own)
+            if record is not None:
+                _note_plan(record, plan, each, min(shares), len(stretch) > 1)
+                _note_guarantee(record, guarantee)
+        for row, reason in sorted(set(lead.left_out) - reported):
+            logger.warning("Leaving out channel %d from %.1f s: %s.", row, lead.start / SAMPLING_RATE, reason)
+        reported |= set(lead.left_out)
+        assert output is not None
+        yield Result(lead, scene, sorted(pieces, key=lambda piece: piece.span.start), output)
 
 
-def enhance(
-    planner: Planner, method: Method, direct: bool, directions: list[Direction] | None = None
-) -> Iterator[Piece]:
-    """Pieces in the order of their starts. Unless ``direct``, their samples have the band gains in them."""
-    for block, block_level in blocks(planner.reader):
-        for span in planner.spans(block):
-            aimed = aim(block, span, method.framing)
-            estimate = aimed.run(method, planner.mark_silence)
-            band_gains = estimate.band_gains if direct else None
-            samples = method.framing.synthesise(estimate.beam, estimate.gains(with_bands=not direct), aimed.length)
-            samples *= np.float32(block_level * estimate.level)
-            if directions is not None:
-                directions.append(_direction(block, span))
-            yield Piece(span, aimed.origin, samples, band_gains)
+def pieces(planner: Planner, method: Method, record: Record | None = None) -> Iterator[Piece]:
+    return (piece for result in run(planner, method, record) for piece in result.pieces)
 
 
-def waveform(pieces: Iterable[Piece], length: int) -> Iterator[np.ndarray]:
-    return fade_together(((*edges(piece.span, length), piece.origin, piece.samples) for piece in pieces), length, FADE)
+def _named(piece: Piece, planner: Planner) -> Piece:
+    name = planner.name_of(piece.block.repair.rows, piece.span.delays)
+    return replace(piece, span=replace(piece.span, talker=name))
 
 
-def fade_together(
-    parts: Iterable[tuple[float, float, int, np.ndarray]], length: int, fade: float
-) -> Iterator[np.ndarray]:
-    """Sum parts along their first axis into consecutive blocks, ``length`` rows in all.
-
-    A part is (start, stop, origin, rows): it counts from ``start`` to ``stop``, and its first row lies at ``origin``.
-    Each edge is a ramp of ``2 * fade`` rows, so that parts which abut add up to one. Starts never go back.
-    """
-    done, pending = 0, None
-    for start, stop, origin, rows in parts:
-        first = max(int(max(start - fade, 0)), origin, done)
-        last = max(min(int(min(stop + fade + 1, length)), origin + len(rows)), first)
-        rows = rows[first - origin : last - origin].copy()
-        inner = [int(np.clip(bound, first, last)) for bound in (start + fade + 2, stop - fade - 1)]
-        for low, high in ((first, inner[0]), (max(inner), last)):
-            rise, fall = ((0.5 + (np.arange(low, high) - edge) / (2 * fade)).clip(0, 1) for edge in (start, stop))
-            rows[low - first : high - first].T[...] *= rise - fall
-        if pending is not None:
-            if first > done:
-                yield pending[: first - done]
-            tail, done = pending[first - done :], min(first, done + len(pending))
-            rows, tail = (rows, tail) if len(rows) >= len(tail) else (tail, rows)
-            rows[: len(tail)] += tail
-        pending = rows
-    if pending is not None:
-        yield pending
+def _event(extent: Plan | Span, what: str, why: str, rows: tuple[int, ...] = ()) -> Event:
+    return Event(extent.start / SAMPLING_RATE, extent.stop / SAMPLING_RATE, what, why, rows)
 
 
-def edges(span: Span, length: int) -> tuple[float, float]:
-    """A span's edges for ``fade_together``: nothing fades at the ends of the excerpt."""
-    return span.start if span.start > 0 else -np.inf, span.stop if span.stop < length else np.inf
-
-
-def _direction(block: Block, span: Span) -> Direction:
-    delays = np.zeros(block.num_microphones)
-    delays[block.repair.channels] = span.delays - span.delays[0]
+def _direction(plan: Plan, span: Span) -> Direction:
+    delays = plan.microphones.on_all_channels(span.delays)
     return Direction(
         span.start / SAMPLING_RATE, span.stop / SAMPLING_RATE, tuple(delays.round(9).tolist()), span.speaker
     )
+
+
+def _note_plan(record: Record, plan: Plan, scene: Scene, share: float, several: bool) -> None:
+    rows = plan.microphones.rows
+    record.used.update(rows)
+    record.directions += [_direction(plan, span) for span in plan.spans]
+    record.left_out += [_event(plan, "left out", reason, (row,)) for row, reason in plan.left_out]
+    record.guesses += [_event(span, "the voice is a guess", span.guess) for span in plan.spans if span.guess]
+    if several:
+        record.fallbacks.append(_event(plan, "cleaned apart", "the channels are no array", rows))
+    elif len(rows) == 1:
+        record.fallbacks.append(_event(plan, "one microphone", "no other forms an array with it", rows))
+    if share < 1 and scene.block.level:
+        record.fallbacks.append(_event(plan, "enhanced less", "there is too little sound to learn from"))
+
+
+def _note_guarantee(record: Record, guarantee: Guarantee) -> None:
+    plan, block, presence = guarantee.plan, guarantee.scene.block, guarantee.scene.presence
+    for fallback in guarantee.fallbacks:
+        record.fallbacks.append(_event(fallback.span, fallback.remedy, "speech went missing", fallback.rows))
+        if fallback.remedy == AIMED_AGAIN:
+            record.directions.append(_direction(plan, fallback.span))
+    record.speech_heard += int(guarantee.speech.sum())
+    record.speech_kept += int(guarantee.kept().sum())
+
+    # The noise is taken to fall under the speech by as much as it does beside it.
+    frames = inside(block.centres, [(plan.start, plan.stop)])
+    before, after, mask = (each[SPEECH_BANDS][:, frames] for each in (presence.powers, guarantee.output, presence.mask))
+    quiet, noise = mask < _NO_SPEECH, (before * (1 - mask)).sum(1)
+    noise_left = np.minimum(noise * (after * quiet).sum(1) / ((before * quiet).sum(1) + floors.POWER), after.sum(1))
+    for energies, total, rest in ((record.before, before, noise), (record.after, after, noise_left)):
+        energies.speech += float(total.sum() - rest.sum()) * block.level**2
+        energies.noise += float(rest.sum()) * block.level**2

@@ -57,8 +57,8 @@ class Record:
     guesses: list[Event] = field(default_factory=list)
     before: Energies = field(default_factory=Energies)
     after: Energies = field(default_factory=Energies)
-    speech_heard: float = 0.0  # seconds, outside other supervised speakers' turns
-    speech_kept: float = 0.0
+    speech_heard: int = 0  # frames, outside other supervised speakers' turns
+    speech_kept: int = 0
 
     def to_dict(self, channels: Sequence[int]) -> dict[str, Any]:
         """As a manifest holds it. ``channels`` gives each row's number in the recording."""

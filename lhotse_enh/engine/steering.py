@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lhotse_enh.analysis.localisation import WINDOW
-from lhotse_enh.analysis.spans import Block, Span
-from lhotse_enh.audio import microphones
+from lhotse_enh.analysis.plan import Span
+from lhotse_enh.analysis.planner import MARGIN, SUPERVISED_MARGIN, with_context
+from lhotse_enh.audio.block import Block
+from lhotse_enh.audio.repair import at_unit_level
+from lhotse_enh.audio.stretches import inside
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing, channel_groups
+from lhotse_enh.engine.piece import Piece
 from lhotse_enh.methods.base import Estimate, Method, Steered
 
-MARGIN = SAMPLING_RATE  # context for the method, on either side of a span
-SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # long enough to hear the neighbouring speakers alone
-_LEAST = 3 * SAMPLING_RATE  # a short span gets more context, up to this much audio in all
-_TOO_SHORT = 0.6, 1.2  # seconds of sound: with less than the first, a vowel cannot be told from steady noise
+TOO_SHORT = 0.6, 1.2  # seconds of sound: with less than the first, a vowel cannot be told from steady noise
 _MUTED = 1e-3  # amplitude gain
 
 
@@ -26,6 +27,8 @@ class Aimed:
     Frames of digital silence would spoil every mean that a method takes, so ``steered`` holds only the others.
     """
 
+    span: Span
+    block: Block
     framing: Framing
     steered: Steered
     sounding: np.ndarray  # (frames,) bool
@@ -36,35 +39,44 @@ class Aimed:
     @property
     def share(self) -> float:
         """The method's share of the output. The rest is the first microphone, so a scrap of speech is never lost."""
-        return float(np.interp(self.sounding.sum() * self.framing.shift / SAMPLING_RATE, _TOO_SHORT, (0, 1)))
+        return float(np.interp(self.sounding.sum() * self.framing.shift / SAMPLING_RATE, TOO_SHORT, (0, 1)))
 
-    def run(self, method: Method, mute: bool = False) -> Estimate:
-        """The estimate for all frames, at the block's level. ``mute`` silences those where only others talk."""
-        estimate, share = method(self.steered), f32(self.share)
-        if share < 1:
+    def run(self, method: Method) -> Piece:
+        first = self.steered.stft[:, 0].copy() if (share := f32(self.share)) < 1 else None
+        estimate = method(self.steered)
+        if first is not None:
             bin_gains = estimate.gains(with_bands=False)[:, None] * f32(estimate.level)
-            beam = share * estimate.beam * bin_gains + (1 - share) * self.steered.stft[:, 0]
-            estimate = Estimate(
-                beam, None, None if estimate.band_gains is None else share * estimate.band_gains + 1 - share
-            )
-        if mute and estimate.band_gains is not None:
+            band_gains = None if estimate.band_gains is None else share * estimate.band_gains + 1 - share
+            estimate = Estimate(share * estimate.beam * bin_gains + (1 - share) * first, None, band_gains)
+        if method.needs.silences and estimate.band_gains is not None:
             estimate.band_gains[:, self.steered.silent] *= _MUTED
+        return self.piece(estimate)
+
+    def piece(self, estimate: Estimate) -> Piece:
+        """Of an estimate for the steered frames."""
         if not self.sounding.all():
             places = (np.cumsum(self.sounding) - 1).clip(0)
             gains = (
                 None if each is None else each.take(places, 1) for each in (estimate.bin_gains, estimate.band_gains)
             )
             estimate = Estimate(estimate.beam.take(places, 2) * self.sounding, next(gains), next(gains), estimate.level)
-        return replace(estimate, level=estimate.level * self.level)
+        estimate = replace(estimate, level=estimate.level * self.level)
+        return Piece(self.span, self.block, self.framing, estimate, self.origin, self.length)
 
 
-def aim(block: Block, span: Span, framing: Framing) -> Aimed:
-    first, last = with_context(
-        span.start, span.stop, SUPERVISED_MARGIN if span.silent else MARGIN, block.origin, block.end
-    )
-    audio, level = block.audio, 1.0
-    if last - first < audio.shape[1]:
-        audio, level = microphones.at_unit_level(block.part(first, last))
+def aim(
+    block: Block, span: Span, framing: Framing, rows: list[int] | None = None, gains: np.ndarray | None = None
+) -> Aimed:
+    """Steer the block's microphones, or some ``rows`` of them, after amplitude ``gains`` for each of its frames."""
+    margin = SUPERVISED_MARGIN if span.silent else MARGIN
+    first, last = with_context(span.start, span.stop, margin, block.origin, block.end)
+    audio, level = block.part(first, last), 1.0
+    if rows is not None:
+        audio = audio[rows]
+    if gains is not None:
+        audio = audio * np.interp(np.arange(first, last), block.centres, gains).astype(f32)
+    if last - first < block.audio.shape[1] or rows is not None or gains is not None:
+        audio, level = at_unit_level(audio)
     centres = first + framing.shift * np.arange(framing.num_frames(last - first))
     delays = span.delays if span.track is None else span.track.take((centres - block.origin) // WINDOW, 0, mode="clip")
     stft, sounding = framing.steer(audio, delays), framing.sounding(audio, len(centres))
@@ -73,18 +85,9 @@ def aim(block: Block, span: Span, framing: Framing) -> Aimed:
     if not sounding.all():
         share = f32(np.sqrt(sounding.mean()))
         stft, level = stft.compress(sounding, 3) * share, level / float(share)
-    silent = np.zeros(len(centres), bool)
-    for start, stop in span.silent:
-        silent |= (centres >= start + framing.length) & (centres < stop - framing.length)
-    groups = channel_groups(len(audio))
+    silent, groups = inside(centres, span.silent, -framing.length), channel_groups(len(audio))
     interferer = (
         None if span.interferer is None else np.bincount(groups, span.interferer - span.delays) / np.bincount(groups)
     )
-    return Aimed(
-        framing, Steered(stft, silent[sounding], interferer, span.speaker), sounding, first, last - first, level
-    )
-
-
-def with_context(start: int, stop: int, margin: int, first: int, last: int) -> tuple[int, int]:
-    margin = max(margin, (_LEAST - stop + start) // 2)
-    return max(start - margin, first), min(stop + margin, last)
+    steered = Steered(stft, silent[sounding], interferer, span.speaker)
+    return Aimed(span, block, framing, steered, sounding, first, last - first, level)

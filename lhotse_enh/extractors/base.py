@@ -1,6 +1,6 @@
 """What makes a method a lhotse ``FeatureExtractor``.
 
-The pipeline and numba load on first use, so that importing the package and building an extractor stay cheap.
+The engine and numba load on first use, so that importing the package and building an extractor stay cheap.
 """
 
 import hashlib
@@ -27,6 +27,7 @@ from lhotse_enh.threads import one_thread
 
 if TYPE_CHECKING:
     from lhotse_enh.analysis.planner import Planner
+    from lhotse_enh.engine.piece import Piece
     from lhotse_enh.methods.base import Method
 
 Samples = np.ndarray | torch.Tensor
@@ -140,7 +141,7 @@ class ArrayExtractor(FeatureExtractor):
             return _on_one_thread(fbank_blocks(self._waveform(excerpt, self.config.sampling_rate, record), self.config))
         from lhotse_enh.extractors.direct import direct_features
 
-        return _on_one_thread(direct_features(*self._pieces(excerpt, True, record), self.config))
+        return _on_one_thread(direct_features(*self._pieces(excerpt, record), self.config))
 
     @property
     def _direct(self) -> bool:
@@ -150,7 +151,9 @@ class ArrayExtractor(FeatureExtractor):
     def planner(self, excerpt: Excerpt) -> "Planner":
         from lhotse_enh.analysis.planner import Planner
 
-        return Planner(Reader(excerpt, SAMPLING_RATE), self.config.target)
+        method = self.method()
+        assert method is not None
+        return Planner(Reader(excerpt, SAMPLING_RATE), self.config.target, method.needs)
 
     def is_plain(self, excerpt: Excerpt) -> bool:
         """Whether the excerpt's first channel goes through as it is."""
@@ -161,21 +164,23 @@ class ArrayExtractor(FeatureExtractor):
             return True
         return self.method() is None
 
-    def _pieces(self, excerpt: Excerpt, direct: bool, record: Record | None) -> tuple[Any, Reader, int]:
-        from lhotse_enh.engine.offline import enhance
+    def _pieces(self, excerpt: Excerpt, record: Record | None) -> tuple[Iterator["Piece"], Reader]:
+        from lhotse_enh.engine.offline import pieces
 
         method, planner = self.method(), self.planner(excerpt)
         assert method is not None
-        return enhance(planner, method, direct, (record or Record()).directions), planner.reader, method.framing.shift
+        return pieces(planner, method, record), planner.reader
 
     def _waveform(self, excerpt: Excerpt, rate: int, record: Record | None) -> Iterator[np.ndarray]:
         length = (excerpt.stop - excerpt.start) * rate // excerpt.sampling_rate
         if self.is_plain(excerpt):
             reader, step = Reader(excerpt, rate), _PLAIN_BLOCK * rate
+            if record is not None:
+                record.used.add(0)
             return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
-        from lhotse_enh.engine.offline import waveform
+        from lhotse_enh.engine.mixing import waveform
 
-        pieces, reader, _ = self._pieces(excerpt, False, record)
+        pieces, reader = self._pieces(excerpt, record)
         return resample_blocks(waveform(pieces, reader.length), reader.rate, rate, length)
 
 

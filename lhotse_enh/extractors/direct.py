@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from lhotse_enh.audio.reading import Reader, resample_blocks
-from lhotse_enh.engine.offline import FADE, Piece, edges, fade_together
+from lhotse_enh.dsp import maps, mel
+from lhotse_enh.engine.mixing import FADE, edges, fade_together
+from lhotse_enh.engine.piece import Piece
 from lhotse_enh.extractors.config import FbankOptions
-from lhotse_enh.extractors.fbank import FLOOR, apply_band_gains, fbank_blocks
+from lhotse_enh.extractors.fbank import FLOOR, fbank_blocks
 
 
-def direct_features(pieces: Iterable[Piece], reader: Reader, shift: int, options: FbankOptions) -> Iterator[np.ndarray]:
-    """``shift`` is the step of the gains' frames. Where spans meet or overlap, their band powers add."""
+def direct_features(pieces: Iterable[Piece], reader: Reader, options: FbankOptions) -> Iterator[np.ndarray]:
+    """Where spans meet or overlap, their band powers add."""
     excerpt = reader.excerpt
     num_samples = (excerpt.stop - excerpt.start) * options.sampling_rate // excerpt.sampling_rate
     ratio = reader.rate / options.sampling_rate
@@ -23,14 +25,29 @@ def direct_features(pieces: Iterable[Piece], reader: Reader, shift: int, options
         start, stop = round(first * step), min(round(piece.span.stop + reach), reader.length)
         length = num_samples - first * options.hop if stop == reader.length else int((stop - start) / ratio)
         beam = resample_blocks(
-            [piece.samples[start - piece.origin : stop - piece.origin]], reader.rate, options.sampling_rate, length
+            [piece.samples(with_bands=False)[start - piece.origin : stop - piece.origin]],
+            reader.rate,
+            options.sampling_rate,
+            length,
         )
         features = np.concatenate(list(fbank_blocks(beam, options)))
-        if piece.band_gains is not None:
-            places = (start + centre + step * np.arange(len(features)) - piece.origin) / shift
-            features = apply_band_gains(features, piece.band_gains, places, options)
+        if piece.estimate.band_gains is not None:
+            places = (start + centre + step * np.arange(len(features)) - piece.origin) / piece.framing.shift
+            features = _with_band_gains(features, piece.estimate.band_gains, places, options)
         begin, end = edges(piece.span, reader.length)
         return (begin - centre) / step, (end - centre) / step, first, np.exp(features)
 
     for powers in fade_together(map(part, pieces), options.num_frames(num_samples), FADE / step):
         yield np.log(np.maximum(powers, FLOOR))
+
+
+def _with_band_gains(features: np.ndarray, gains: np.ndarray, places: np.ndarray, options: FbankOptions) -> np.ndarray:
+    """Add (bands, frames) amplitude gains to log-mel features, whose frames lie at ``places`` among the gains'."""
+    gains = maps.at_frames(
+        mel.between_bands(len(gains), options.num_mel_bins, options.low_freq, options.top_freq) @ gains, places
+    )
+    log_gains = np.log(gains.T + FLOOR) * (1 if options.use_fft_mag else 2)
+    if options.use_energy:
+        bands = np.exp(features[:, 1:])
+        log_gains = np.c_[np.log((bands * gains.T**2).sum(1) / bands.sum(1) + FLOOR), log_gains]
+    return features + log_gains

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from lhotse.features.kaldi.layers import Wav2LogFilterBank
 
-from lhotse_enh.dsp import mel
 from lhotse_enh.extractors.config import FbankOptions
 
 FLOOR = np.finfo(np.float32).eps  # lhotse's floor on a band's power
@@ -71,22 +70,3 @@ def fbank_blocks(blocks: Iterable[np.ndarray], options: FbankOptions) -> Iterato
     stream = FbankStream(options)
     yield from map(stream.accept, blocks)
     yield stream.finish()
-
-
-@functools.lru_cache(maxsize=16)
-def _band_mapping(num_bands: int, num_bins: int, low: float, high: float) -> np.ndarray:
-    return mel.interpolation(mel.band_centres(num_bands), mel.band_centres(num_bins, low, high))
-
-
-def apply_band_gains(features: np.ndarray, gains: np.ndarray, places: np.ndarray, options: FbankOptions) -> np.ndarray:
-    """Add (bands, frames) amplitude gains to log-mel features, whose frames lie at ``places`` among the gains'."""
-    places = places.clip(0, gains.shape[1] - 1)
-    before = places.astype(int)
-    share = (places - before).astype(np.float32)
-    gains = _band_mapping(len(gains), options.num_mel_bins, options.low_freq, options.top_freq) @ gains
-    gains = gains[:, before] * (1 - share) + gains[:, np.minimum(before + 1, gains.shape[1] - 1)] * share
-    log_gains = np.log(gains.T + FLOOR) * (1 if options.use_fft_mag else 2)
-    if options.use_energy:
-        bands = np.exp(features[:, 1:])
-        log_gains = np.c_[np.log((bands * gains.T**2).sum(1) / bands.sum(1) + FLOOR), log_gains]
-    return features + log_gains

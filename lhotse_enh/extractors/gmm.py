@@ -1,9 +1,8 @@
 """The extractors on Gaussian mixtures: DOLPHIN and the factorial model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.extractors.base import ArrayExtractor, Samples, whole
 from lhotse_enh.extractors.config import ArrayConfig
@@ -11,7 +10,6 @@ from lhotse_enh.extractors.loading import gmm_model
 from lhotse_enh.threads import one_thread
 
 if TYPE_CHECKING:
-    from lhotse_enh.analysis.planner import Planner
     from lhotse_enh.methods.dolphin import Dolphin
     from lhotse_enh.methods.factorial import Factorial
 
@@ -90,17 +88,20 @@ class FactorialFbank(ArrayExtractor):
 
         config = self.config
         return Factorial(
-            gmm_model(config), config.front_end, config.compensation, config.num_noise_gaussians, config.temperature
+            gmm_model(config),
+            config.front_end,
+            config.compensation,
+            config.num_noise_gaussians,
+            config.temperature,
+            config.mute_other_talker,
         )
 
     def other_talker_alone(self, samples: Samples, sampling_rate: int) -> list[tuple[float, float]]:
         """The (start, end) seconds in which speech comes only from elsewhere than the target. ``auto`` has none."""
-        from lhotse_enh.engine import offline as blocks
-
-        planner = replace(self.planner(whole(samples, sampling_rate)), mark_silence=True)
+        planner = self.replace(mute_other_talker=True).planner(whole(samples, sampling_rate))
         stretches: list[tuple[int, int]] = []
         with one_thread():
-            for span in (span for block, _ in blocks.blocks(planner.reader) for span in planner.spans(block)):
+            for span in (span for (plan, _), *_ in planner for span in plan.spans):
                 for start, stop in ((max(start, span.start), min(stop, span.stop)) for start, stop in span.silent):
                     if start < stop:
                         stretches.append(
@@ -111,6 +112,3 @@ class FactorialFbank(ArrayExtractor):
     @property
     def _direct(self) -> bool:
         return True
-
-    def planner(self, excerpt: Excerpt) -> "Planner":
-        return replace(super().planner(excerpt), needs_interferer=True, mark_silence=self.config.mute_other_talker)

@@ -1,15 +1,13 @@
 """The extractor on a network."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.extractors.base import ArrayExtractor
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.loading import cached
 
 if TYPE_CHECKING:
-    from lhotse_enh.analysis.planner import Planner
     from lhotse_enh.methods.dolphin_net import DolphinNet
 
 
@@ -35,6 +33,3 @@ class DolphinNetFbank(ArrayExtractor):
         config = self.config
         network = cached(MaskNetwork.load, config.model)
         return DolphinNet(network, config.gain_floor, config.noise_floor, config.dereverberate)
-
-    def planner(self, excerpt: Excerpt) -> "Planner":
-        return replace(super().planner(excerpt), fine=True, listener=self.method())

@@ -5,7 +5,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from lhotse_enh.dsp import maps
+from lhotse_enh.dsp import maps, mel
 from lhotse_enh.dsp.stft import Framing
 
 NOISE_FLOOR = 30.0  # dB; see Estimate.with_floor
@@ -50,6 +50,13 @@ class Estimate:
             maps.lift_gains(self.band_gains, powers, bands, ratio)
         return self
 
+    def band_powers(self, num_bands: int) -> np.ndarray:
+        """The target's (bands, frames) power, without ``level``."""
+        powers = maps.pool_power(self.beam, self.gains(with_bands=False), maps.mel_bands(len(self.beam), num_bands))
+        if self.band_gains is not None:
+            powers *= np.square(mel.between_bands(len(self.band_gains), num_bands) @ self.band_gains)
+        return powers
+
     def gains(self, with_bands: bool = True) -> np.ndarray:
         """(bins, frames), without ``level``."""
         if self.band_gains is None or not with_bands:
@@ -58,16 +65,28 @@ class Estimate:
         return gains if self.bin_gains is None else np.multiply(gains, self.bin_gains, out=gains)
 
 
-class Method(Protocol):
-    @property
-    def framing(self) -> Framing: ...
-
-    def __call__(self, steered: Steered) -> Estimate: ...
-
-
 class Listener(Protocol):
     @property
     def framing(self) -> Framing: ...
 
     def speech_level(self, stft: np.ndarray) -> float:
         """The amplitude of the speech that comes from where ``stft`` is steered, on a scale of its own."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method asks of a plan, beyond the target's direction."""
+
+    interferer: bool = False  # the other talker's direction, even where the target's is given
+    silences: bool = False  # the stretches in which only others talk, to mute them
+    exact_direction: bool = False  # its beam is so narrow that even a given direction must be corrected
+    listener: Listener | None = None  # it can tell who the main talker is
+
+
+class Method(Protocol):
+    @property
+    def framing(self) -> Framing: ...
+    @property
+    def needs(self) -> Needs: ...
+
+    def __call__(self, steered: Steered) -> Estimate: ...

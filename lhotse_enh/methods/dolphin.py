@@ -12,7 +12,7 @@ import numpy as np
 from lhotse_enh.dsp import floors, logmax, maps, mel, spatial, vts
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Steered
+from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Needs, Steered
 from lhotse_enh.models.model import Model, Spectral
 from lhotse_enh.models.watson import Location
 
@@ -103,6 +103,7 @@ class Dolphin:
     temperature: float
     additions: bool
     direct: bool
+    needs = Needs()
 
     @property
     def framing(self) -> Framing:

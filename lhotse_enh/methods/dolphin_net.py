@@ -13,7 +13,7 @@ from lhotse_enh.dsp import compiled, dereverb, floors, maps, spatial
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods.base import RULED_OUT, Estimate, Steered
+from lhotse_enh.methods.base import RULED_OUT, Estimate, Needs, Steered
 from lhotse_enh.nn.networks import MaskNetwork
 
 _ROUNDS = 2  # of the location fit, as in training
@@ -30,6 +30,10 @@ class DolphinNet:
     @property
     def framing(self) -> Framing:
         return self.network.framing
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(exact_direction=True, listener=self)
 
     def __call__(self, steered: Steered) -> Estimate:
         network, stft = self.network, steered.stft

@@ -11,7 +11,7 @@ import numpy as np
 from lhotse_enh.dsp import floors, maps, mel, spatial, vts
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Steered
+from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Needs, Steered
 from lhotse_enh.models.model import Model
 
 _NOISE_SHARE = 0.2  # of the frames: those that the target dominates least
@@ -30,10 +30,15 @@ class Factorial:
     compensation: Literal["none", "vts", "aliasing", "aliasing+density"]
     num_noise_gaussians: int
     temperature: float
+    mute_other_talker: bool
 
     @property
     def framing(self) -> Framing:
         return self.model.framing
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(interferer=True, silences=self.mute_other_talker)
 
     def __call__(self, steered: Steered) -> Estimate:
         front = self._mixture if self.front_end == "mixture" else self._paper
@@ -115,8 +120,8 @@ def zelinski(stft: np.ndarray) -> np.ndarray:
     """H: the mean real cross-spectrum of all pairs over the mean power, which the sum's power gives at once."""
     count = stft.shape[1]
     total, own = (
-        _smooth(maps.power(maps.delay_and_sum(stft))),
-        _smooth(np.einsum("fcpt,fcpt->ft", stft, stft) / f32(count)),
+        maps.smooth(maps.power(maps.delay_and_sum(stft)), _SMOOTHING),
+        maps.smooth(np.einsum("fcpt,fcpt->ft", stft, stft) / f32(count), _SMOOTHING),
     )
     return (count * total - own) / ((count - 1) * own + f32(floors.POWER))
 
@@ -128,14 +133,6 @@ def aliasing(interferer: np.ndarray | None, framing: Framing, num_bands: int) ->
     count = len(interferer)
     likeness = (np.abs(framing.alignment(interferer).sum(0)) ** 2 - count) / (count * (count - 1))
     return (mel.pooling(framing.num_bins, num_bands) @ likeness.clip(0)).clip(max=1)
-
-
-def _smooth(values: np.ndarray) -> np.ndarray:
-    total = values.copy()
-    for step in range(1, _SMOOTHING + 1):
-        total[:, step:] += values[:, :-step]
-        total[:, :-step] += values[:, step:]
-    return total
 
 
 def _least(values: np.ndarray, share: float) -> np.ndarray:

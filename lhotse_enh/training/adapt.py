@@ -12,13 +12,12 @@ import numpy as np
 from lhotse.cut import Cut
 
 from lhotse_enh.analysis.planner import Planner
-from lhotse_enh.analysis.spans import Block, Span
 from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp import floors, maps
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.engine import offline as blocks
-from lhotse_enh.engine.steering import aim
+from lhotse_enh.engine import offline
+from lhotse_enh.engine.piece import Piece
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor, DolphinFbank, DolphinNetFbank
 from lhotse_enh.extractors.gmm import GmmConfig
@@ -51,10 +50,9 @@ def adapt_model(
     adaptation = _Adaptation(gmm_model(config), seed)
 
     def use(_: Cut, reader: Reader) -> None:
-        planner = Planner(reader, config.target)
-        for block, _level in blocks.blocks(reader):
-            for span in planner.spans(block):
-                adaptation.add(block, span)
+        for piece in offline.pieces(Planner(reader, config.target), adaptation.teacher):
+            if len(piece.span.delays) == len(piece.block.audio) and len(piece.block.repair.rows) > 1:
+                adaptation.add(piece)
 
     visit(cuts, channels, "audio", progress, use)
     return adaptation.result()
@@ -70,11 +68,9 @@ class _Adaptation:
         self.noise = fitting.Spectra(start.framing.num_bins, start.num_bands)
         self.speech_power, self.num_frames = np.zeros(start.num_bands), 0
 
-    def add(self, block: Block, span: Span) -> None:
-        framing = self.start.framing
-        aimed = aim(block, span, self.teacher.framing)
-        estimate, origin = aimed.run(self.teacher), aimed.origin
-        heard = aimed.level * self.teacher.framing.synthesise(estimate.beam, estimate.gains(), aimed.length)
+    def add(self, piece: Piece) -> None:
+        framing, block, span, origin = self.start.framing, piece.block, piece.span, piece.origin
+        heard = piece.samples() / f32(max(block.level, 1e-30))
         speech = maps.delay_and_sum(framing.steer(heard[None, span.start - origin : span.stop - origin], np.zeros(1)))
         stft = framing.steer(block.part(span.start, span.stop), span.delays)
         kept, rest = maps.power(speech), maps.power(maps.delay_and_sum(stft) - speech)

@@ -9,14 +9,13 @@ import numpy as np
 from lhotse.cut import Cut
 from tqdm import tqdm
 
+from lhotse_enh.analysis.plan import Span
 from lhotse_enh.analysis.planner import Planner, Target
-from lhotse_enh.analysis.spans import Block, Span
-from lhotse_enh.audio import microphones
+from lhotse_enh.audio.block import Block
 from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp import maps
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.engine import offline as blocks
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.gmm import GmmConfig
 from lhotse_enh.models import fitting, watson
@@ -114,11 +113,11 @@ class _Reading:
         self.spectra = {name: fitting.Spectra(self.framing.num_bins, self.num_bands) for name in ("speech", "noise")}
 
     def add_speech(self, cut: Cut, reader: Reader) -> None:
-        planner, known = Planner(reader, self.target), self._directions[self.array_of(cut)]
+        planner, known = Planner(reader, self.target, repair=False), self._directions[self.array_of(cut)]
         named = {str(each.speaker) for each in cut.supervisions if each.speaker and self.speaker_dependent}
-        for block in _blocks(reader):
-            for span in planner.spans(block) if len(block.audio) > 1 else [Span(block.start, block.stop, np.zeros(1))]:
-                powers = self._add("speech", cut, block, span)
+        for ((plan, scene),) in planner:
+            for span in plan.spans:
+                powers = self._add("speech", cut, scene.block, span)
                 if len(known) < _DIRECTIONS:
                     known.append(span.delays)
                 for name in sorted(named):
@@ -130,26 +129,19 @@ class _Reading:
 
     def add_noise(self, cut: Cut, reader: Reader) -> None:
         """Noise is heard through beams at the talkers, so it is steered as the speech was."""
-        for block in _blocks(reader):
+        for ((plan, scene),) in Planner(reader, "front", repair=False):
+            block = scene.block
             known = [each for each in self._directions[self.array_of(cut)] if len(each) == len(block.audio)]
             delays = known[next(self._turn) % len(known)] if known else np.zeros(len(block.audio))
-            self._add("noise", cut, block, Span(block.start, block.stop, delays))
+            self._add("noise", cut, block, Span(plan.start, plan.stop, delays))
 
     def _add(self, source: str, cut: Cut, block: Block, span: Span) -> np.ndarray:
         stft = self.framing.steer(block.part(span.start, span.stop), span.delays)
         powers = maps.power(maps.delay_and_sum(stft))
         self.spectra[source].add(powers)
-        if block.num_microphones > 1:
+        if len(block.audio) > 1:
             places = self.places[self.array_of(cut)]
             if source not in places:
                 places[source] = fitting.Places(self.seed)
             places[source].add(stft, fitting.presence(powers, source == "speech"))
         return powers
-
-
-def _blocks(reader: Reader) -> Iterator[Block]:
-    """Blocks at unit level with every microphone as it is: noise alone can make a good one look faulty."""
-    for start, stop in blocks.bounds(reader.length):
-        audio = reader.read(start, stop)
-        repair = microphones.untouched(len(audio))
-        yield Block(repair.apply(audio)[0], repair, len(audio), start, start, stop)

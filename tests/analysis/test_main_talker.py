@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy.signal import fftconvolve
 
-from lhotse_enh.analysis.localisation import WINDOW, find_talkers
+from lhotse_enh.analysis.localisation import WINDOW
 from lhotse_enh.analysis.main_talker import rank
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.audio.block import Block
 from lhotse_enh.simulation.rooms import random_room
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, hiss, voice
 
@@ -36,10 +38,11 @@ def test_auto_keeps_the_louder_of_two_however_far_away(seed):
 def test_the_order_depends_on_the_speech_alone(silence, flipped):
     mixture = desk().place(voice(0), 0) + 0.5 * desk().place(voice(1), 1)
     mixture = np.pad(mixture, ((0, 0), (silence * RATE, WINDOW // 3)))
-    mixture /= mixture.std()
-    talkers = find_talkers(mixture)
+    scene = Scene(Block.of(mixture))
+    talkers = scene.talkers
     order = [1, 0] if flipped else [0, 1]
-    given = replace(talkers, delays=talkers.delays[order], presence=talkers.presence[order], shares=np.full(2, 0.5))
-    ranked = rank(given, mixture, NETWORK.method())
+    given = replace(talkers, delays=talkers.delays[order], activity=talkers.activity[order], shares=np.full(2, 0.5))
+    vars(scene)["talkers"] = given
+    ranked = rank(scene, NETWORK.method())
     np.testing.assert_allclose(ranked.delays, desk().delays[:2], atol=4e-5)
-    np.testing.assert_array_equal(ranked.presence, talkers.presence[:2])
+    np.testing.assert_array_equal(ranked.activity, talkers.activity[:2])

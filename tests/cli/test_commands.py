@@ -63,7 +63,7 @@ def test_bad_files_do_not_cost_the_rest(tmp_path):
 def test_a_microphone_left_out_is_reported_with_its_cut(tmp_path, caplog):
     save(tmp_path / "in" / "broken.wav", array_audio(channels=3) * [[1], [0], [1]])
     cli("extract", tmp_path / "in", tmp_path / "out", "-j", 2)
-    assert "broken: Leaving out channels [1]" in caplog.text
+    assert "broken: Leaving out channel 1" in caplog.text
 
 
 BAD_FILES = {

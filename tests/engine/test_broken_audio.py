@@ -47,7 +47,7 @@ def test_a_microphone_that_hisses_or_clips_is_left_out_of_several(fault):
 
 def test_a_microphone_that_is_left_out_is_reported(caplog):
     EXTRACTORS["dolphin"].extract(noisy(3)[0] * np.float32([[1], [0], [1]]), RATE)
-    assert "Leaving out channels [1]" in caplog.text
+    assert "Leaving out channel 1 from 0.0 s: it is dead" in caplog.text
 
 
 @each_method

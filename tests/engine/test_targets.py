@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lhotse_enh import DolphinFbank, FactorialFbank, InputError
 from lhotse_enh.audio.excerpt import Excerpt, Turn
-from lhotse_enh.engine.offline import fade_together
+from lhotse_enh.engine.mixing import fade_together
 from lhotse_enh.engine.record import Record
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, gusts, hiss, level, noisy, voice
 

@@ -1,0 +1,108 @@
+"""From all the channels of a block to the arrays that are used in each part of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lhotse_enh.analysis.presence import SPEECH_BANDS
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.audio import changes, microphones
+from lhotse_enh.audio.block import FRAME, Block
+from lhotse_enh.audio.reading import Reader
+from lhotse_enh.audio.repair import Repair
+from lhotse_enh.dsp import floors
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+
+_CONTEXT = SAMPLING_RATE // 2  # that a period takes from its neighbours; changes lie further inside those
+_SIMILAR = 0.5  # of the clearest array's speech: any that hears so much may lead
+_LOUDER = 16.0  # in power: speech so far above all that another array hears is not that array's
+_OWN_SPEECH = 4  # frames of such speech that earn a channel its place
+
+
+@dataclass(frozen=True)
+class Part:
+    """Positions ``start`` to ``stop``. The first scene leads, and any others hold speech that it lacks."""
+
+    start: int
+    stop: int
+    scenes: list[Scene]
+    left_out: dict[int, str]
+
+
+def divide(reader: Reader, whole: Block, start: int, stop: int, named: Sequence[int]) -> Iterator[Part]:
+    """Parts that cover ``start`` to ``stop`` of a block of all channels. Supervisions name the rows ``named``."""
+    count, periods = len(whole.audio), changes.periods(whole)
+    chosen = np.isin(np.arange(count), named) if len(named) > 1 else np.ones(count, bool)
+    for period in periods:
+        low = whole.origin + FRAME * period.start
+        high = whole.end if period is periods[-1] else whole.origin + FRAME * period.stop
+        if low >= stop or high <= start:
+            continue
+        frames, steady = slice(period.start, period.stop), chosen & ~period.unsteady
+        verdicts = [
+            microphones.inspect(whole, frames, np.flatnonzero(each))
+            for each in (steady, ~chosen & ~period.unsteady)
+            if each.any()
+        ]
+        repairs = [each for verdict in verdicts for each in verdict.arrays]
+        repairs += [Repair.of(count, row) for row in np.argwhere(period.unsteady)]
+        left_out = {row: reason for verdict in verdicts for row, reason in verdict.faults.items()}
+        if len(periods) == 1 and repairs[0].changes_nothing:
+            scenes = [Scene(whole)]
+        else:
+            bounds = max(low - _CONTEXT, whole.origin), min(high + _CONTEXT, whole.end)
+            scenes = _choose(reader, reader.read(*bounds), bounds[0], repairs, named)
+        used = {row for scene in scenes for row in scene.block.repair.rows}
+        for row in set(np.flatnonzero(chosen).tolist()) - used - set(left_out):
+            left_out[row] = (
+                "its level jumps" if period.unsteady[row] else "it is no part of the array, and adds no speech"
+            )
+        yield Part(max(low, start), min(high, stop), scenes, left_out)
+
+
+def _choose(reader: Reader, audio: np.ndarray, origin: int, repairs: list[Repair], named: Sequence[int]) -> list[Scene]:
+    """The largest array among those that hear speech well, then any that hears somebody else. All are in step."""
+    scenes = [Scene(Block.of(audio, origin, repair)) for repair in repairs]
+    if len(scenes) == 1:
+        return scenes
+    speech = np.array([scene.presence.speaking.sum() for scene in scenes])
+    clear = speech >= _SIMILAR * speech.max()
+    order = sorted(
+        range(len(scenes)),
+        key=lambda index: (
+            not (speech[index] >= _OWN_SPEECH and set(named) & set(repairs[index].rows)),
+            not (clear[index] and scenes[index].block.level),
+            -len(repairs[index].rows),
+            repairs[index].rows,
+        ),
+    )
+    clock = audio[
+        min(repair.rows[0] for repair, heard in zip(repairs, speech, strict=True) if heard or not speech.any())
+    ]
+    chosen: list[Scene] = []
+    for index in order:
+        if chosen and not _hears_more(scenes[index], chosen):
+            continue
+        scene = _in_step(reader, scenes[index], clock)
+        if not chosen or scene is scenes[index] or _hears_more(scene, chosen):
+            chosen.append(scene)
+    return chosen
+
+
+def _in_step(reader: Reader, scene: Scene, clock: np.ndarray) -> Scene:
+    block = scene.block
+    lag = microphones.lag(clock, block.audio[0])
+    if lag is None or abs(lag) <= microphones.MAX_DELAY * SAMPLING_RATE:
+        return scene
+    return Scene(
+        Block.of(reader.read_padded(block.origin + lag, block.end + lag), block.origin, replace(block.repair, lag=lag))
+    )
+
+
+def _hears_more(scene: Scene, others: list[Scene]) -> bool:
+    known = sum(other.presence.powers * (other.block.level / max(scene.block.level, 1e-15)) ** 2 for other in others)
+    speech = scene.presence.direct[SPEECH_BANDS]
+    new = speech > _LOUDER * np.asarray(known)[SPEECH_BANDS] + floors.POWER
+    amplitudes = np.sqrt(speech)
+    return int((scene.presence.speaking & (2 * (amplitudes * new).sum(0) > amplitudes.sum(0))).sum()) >= _OWN_SPEECH

@@ -1,0 +1,85 @@
+"""One delay a microphone, by CSP (GCC-PHAT) over all pairs, so that the delays agree with each other.
+
+A microphone's own peak against the first may be a reflection or chance. The delays that are taken maximise the sum
+of all pairs' CSP, in which each pair counts as much as its peak is high.
+"""
+
+import functools
+
+import numpy as np
+
+from lhotse_enh.audio.block import FRAMING
+from lhotse_enh.audio.microphones import MAX_DELAY
+from lhotse_enh.dsp import coherence
+from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+
+LAG_STEP = 1 / (4 * SAMPLING_RATE)
+ZERO_LAG = round(MAX_DELAY / LAG_STEP)
+LAGS = LAG_STEP * np.arange(-ZERO_LAG, ZERO_LAG + 1)  # seconds
+_ANCHORS = 8  # in a larger array each microphone is paired with so many, which keeps the time linear
+_SWEEPS = 3  # through the microphones; the delays rarely move after the second
+
+
+@functools.cache
+def _lag_table() -> np.ndarray:
+    phases = 2 * np.pi * np.outer(FRAMING.frequencies, LAGS)
+    return np.vstack([np.cos(phases), -np.sin(phases)]).astype(f32)
+
+
+def to_lags(cross: np.ndarray) -> np.ndarray:
+    """(..., real and imaginary parts, bins) cross-spectra to (..., lags) CSP."""
+    return (cross.reshape(-1, 2 * FRAMING.num_bins) @ _lag_table()).reshape(*cross.shape[:-2], len(LAGS))
+
+
+@functools.cache
+def _pairs(count: int) -> np.ndarray:
+    anchors = np.unique(np.arange(_ANCHORS) * count // _ANCHORS).tolist()
+    return np.array([(i, j) for i in anchors for j in range(count) if j > i or j not in anchors])
+
+
+def locate(
+    spectra: np.ndarray, weights: np.ndarray, groups: np.ndarray, num_groups: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each group of frames, (groups, microphones) indices into ``LAGS``, and the pairs' mean CSP at them.
+
+    The arguments are those of ``coherence.phase_agreement``.
+    """
+    pairs = _pairs(len(spectra))
+    csp = to_lags(coherence.phase_agreement(spectra, weights, pairs, groups, num_groups))
+    found = [_search(np.ascontiguousarray(csp[:, group]), pairs, len(spectra)) for group in range(num_groups)]
+    return np.array([lags for lags, _ in found]), np.array([height for _, height in found])
+
+
+@kernel
+def _search(csp: np.ndarray, pairs: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """Coordinate ascent, from the peaks against each anchor in turn. The best end wins."""
+    size = csp.shape[1]
+    best, best_total, scores = np.zeros(count, np.int64), f32(-1e30), np.empty(size, f32)
+    for first_pair in range(len(pairs)):
+        anchor = pairs[first_pair, 0]
+        if first_pair and anchor == pairs[first_pair - 1, 0]:
+            continue
+        lags = np.full(count, ZERO_LAG)
+        for sweep in range(_SWEEPS + 1):
+            for microphone in range(count):
+                if microphone == anchor and not sweep:
+                    continue
+                scores[:] = 0
+                for pair in range(len(pairs)):
+                    i, j = pairs[pair, 0], pairs[pair, 1]
+                    other = i + j - microphone
+                    if (i == microphone or j == microphone) and (sweep > 0 or other == anchor):
+                        shift = lags[other] - ZERO_LAG
+                        for lag in range(max(0, shift), min(size, size + shift)):
+                            scores[lag] += csp[pair, lag - shift if j == microphone else size - 1 - lag + shift]
+                lags[microphone] = scores.argmax()
+        total = f32(0)
+        for pair in range(len(pairs)):
+            lag = lags[pairs[pair, 1]] - lags[pairs[pair, 0]] + ZERO_LAG
+            total += csp[pair, lag] if 0 <= lag < size else f32(0)
+        if total > best_total:
+            best_total = total
+            for microphone in range(count):
+                best[microphone] = min(max(lags[microphone] - lags[0] + ZERO_LAG, 0), size - 1)
+    return best, float(best_total) / len(pairs)

@@ -1,0 +1,50 @@
+"""Whose speech is this, if it is not in the output?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lhotse_enh.analysis.delays import LAGS, locate
+from lhotse_enh.analysis.localisation import PER_WINDOW, bin_weights
+from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, Span, distance
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.audio.stretches import runs
+
+_COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
+_LONGEST_PAUSE = 40  # frames: whoever talks alone for longer has taken a turn
+_ECHOES = 0.25  # a direction's activity is at least this quantile of its ratio to the others', by their echoes alone
+_TRACE = 0.15  # the activity above that which a voice shows beside a louder one
+_THROUGHOUT = 0.15  # of the kept speech, in which a background voice shows
+_LONGEST_ABSENCE = 14  # windows of kept speech without it
+
+
+def source_of(scene: Scene, frames: np.ndarray) -> np.ndarray | None:
+    """The delays of the speech in the flagged frames, or None if the microphones agree on none."""
+    weights = bin_weights(scene.presence)
+    lags, heights = locate(scene.block.spectra, weights, frames - 1, 1)
+    return LAGS[lags[0]] if heights[0] > _COHERENT * weights[frames].sum() else None
+
+
+def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> bool:
+    """Whether a direction is somebody else's than the spans': far from them, or nearer to another who was heard."""
+    ours = np.vstack([each for span in spans for each in (span.delays, span.track) if each is not None])
+    gap = distance(ours, source).min()
+    if not SAME_PLACE < gap <= ONE_TALKER * SAME_PLACE:
+        return bool(gap > SAME_PLACE)
+    heard = scene.talkers.delays
+    ours_too = distance(heard[:, None], ours).min(1) <= SAME_PLACE
+    return bool(ours_too.any() and distance(heard[~ours_too], source).min(initial=np.inf) < gap)
+
+
+def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether the flagged frames are a mere pause in the ``kept`` speech, all through which this voice goes on."""
+    talkers, speaking = scene.talkers, scene.presence.speaking
+    alone = max(np.ptp(np.flatnonzero(speaking[a:b])) + 1 for a, b in runs(~kept) if frames[a:b].any())
+    windows = np.flatnonzero(np.bincount(np.arange(len(kept)) // PER_WINDOW, kept) > 1)
+    gaps = distance(talkers.delays, source)
+    if alone > _LONGEST_PAUSE or gaps.min() > ONE_TALKER * SAME_PLACE or len(gaps) < 2 or not len(windows):
+        return False
+    own, rest = talkers.activity[gaps.argmin(), windows], np.delete(talkers.activity, gaps.argmin(), 0).max(0)[windows]
+    ratios = np.sort(own / (rest + _TRACE / 3))
+    shows = own - ratios[int(_ECHOES * len(ratios))] * rest > _TRACE
+    return bool(shows.mean() > _THROUGHOUT and all(stop - start <= _LONGEST_ABSENCE for start, stop in runs(~shows)))

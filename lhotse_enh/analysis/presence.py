@@ -1,0 +1,70 @@
+"""Speech presence: how much of each mel band is speech, from anywhere and however quiet."""
+
+import functools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lhotse_enh.audio.block import BAND_HERTZ, FRAME, Block
+from lhotse_enh.dsp import floors, maps
+from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.nn.networks import PresenceNetwork
+
+SPEECH_BANDS = slice(*np.searchsorted(BAND_HERTZ, (150, 5000)))  # below is hum, and above many recordings are empty
+_PAUSE = round(0.6 * SAMPLING_RATE / FRAME) | 1  # frames; a dip that lasts longer is a quieter turn, or no speech
+_USUAL_RANGE = 10.0  # in power: how far below the loudest speech the network still expects speech
+_MAX_BOOST = 1000.0  # in power
+_ECHO_FRAMES, _ECHO = 3, 0.3  # what a room with an RT60 of 0.85 s leaves of a frame's power so much later
+_CLEAR = 0.5  # the share of a frame that is speech
+_FAINTEST = 0.01  # of the loudest speech near by, in power
+
+
+@dataclass(frozen=True, eq=False)
+class Presence:
+    """Maps are (bands, frames), on a block's frames."""
+
+    powers: np.ndarray  # the mean over the microphones
+    mask: np.ndarray  # the speech's share of that
+    peaks: np.ndarray  # (frames,) the power of the loudest sound near by, on both sides
+
+    @cached_property
+    def direct(self) -> np.ndarray:
+        """The power that is surely speech and no echo of earlier speech, which a method may rightly remove."""
+        speech = self.powers * self.mask * self.mask
+        speech[:, _ECHO_FRAMES:] -= f32(_ECHO) * speech[:, :-_ECHO_FRAMES]
+        return np.maximum(speech, 0, out=speech)
+
+    @cached_property
+    def speaking(self) -> np.ndarray:
+        """Flags the frames of clear speech."""
+        speech, total = (np.sqrt(each[SPEECH_BANDS]).sum(0) for each in (self.direct, self.powers))
+        return (speech > _CLEAR * total) & (self.direct[SPEECH_BANDS].mean(0) > _FAINTEST * self.peaks + floors.POWER)
+
+
+@functools.cache
+def _network() -> PresenceNetwork:
+    return PresenceNetwork.load()
+
+
+def detect(block: Block) -> Presence:
+    """The network takes what is far quieter than the rest for background, so quiet stretches are turned up first."""
+    powers = block.band_powers.mean(0)
+    mask, peaks, sounding = np.zeros_like(powers), np.zeros(powers.shape[1], f32), block.sounding
+    if sounding.any():
+        heard = powers.compress(sounding, 1)
+        peaks[sounding] = near = _bridge_pauses(heard[SPEECH_BANDS].mean(0)) + f32(floors.POWER)
+        loud = np.partition(near, index := len(near) * 9 // 10)[index]
+        boost = (loud / f32(_USUAL_RANGE) / near).clip(1, _MAX_BOOST)
+        boost *= f32(sounding.mean() * near.sum() / (near @ boost))  # back to unit level, digital silence aside
+        levels = 0.3 * np.log(heard * boost + f32(floors.POWER)) + 1
+        mask[:, sounding] = maps.mask_gains(_network().stage.infer(levels[None])[0][0], 0.0, False)
+    return Presence(powers, mask, peaks)
+
+
+def _bridge_pauses(powers: np.ndarray) -> np.ndarray:
+    """A morphological closing: it fills the dips between syllables, and keeps the edges of turns where they are."""
+    from scipy.ndimage import grey_closing
+
+    return grey_closing(powers, _PAUSE)

@@ -1,0 +1,70 @@
+"""When microphones die, drop out, return or change their gain.
+
+Low frequencies reach all microphones of an array at about one level, wherever the source is. So a microphone
+whose level there moves against the others' has changed, or is somebody's own, as a headset is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lhotse_enh.audio.block import BAND_HERTZ, FRAME, Block
+from lhotse_enh.audio.stretches import runs
+from lhotse_enh.dsp import floors
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+
+_BANDS = slice(*np.searchsorted(BAND_HERTZ, (100, 900)))
+_STEP = 13.0  # dB; a head's shadow moves the level less
+_GAP = 30.0  # dB; so large a step counts even if it lasts one frame
+_LASTING = 5  # frames over which a smaller step must hold
+_MARGIN = round(0.8 * SAMPLING_RATE / FRAME)  # round a change: twice this is enough for a method to work on
+
+
+class Period(NamedTuple):
+    start: int  # frames
+    stop: int
+    unsteady: np.ndarray  # (microphones,) bool: those that change during it
+
+
+def periods(block: Block) -> list[Period]:
+    """Consecutive periods that cover the block. Each change lies well inside one, and marks its microphone."""
+    count, _, frames = block.band_powers.shape
+    changed = _changes(block)
+    near = np.convolve(changed.any(0), np.ones(2 * _MARGIN + 1))[_MARGIN:-_MARGIN] > 0
+    found: list[Period] = []
+    done = 0
+    for start, stop in runs(near, bridge=2 * _MARGIN):
+        start, stop = 0 if start < 2 * _MARGIN else start, frames if stop > frames - 2 * _MARGIN else stop
+        found += [Period(done, start, np.zeros(count, bool)), Period(start, stop, changed[:, start:stop].max(1))]
+        done = stop
+    return [period for period in (*found, Period(done, frames, np.zeros(count, bool))) if period.start < period.stop]
+
+
+def _changes(block: Block) -> np.ndarray:
+    """(microphones, frames) bool: where a microphone's level leaves its usual place among the others, or regains it."""
+    sounding = np.flatnonzero(block.sounding)
+    changed = np.zeros(block.band_powers.shape[::2], bool)
+    if len(sounding) < 2 * _LASTING:
+        return changed
+    levels = 10 * np.log10(block.band_powers[:, _BANDS].take(sounding, 2) + np.float32(floors.POWER)).mean(1)
+    levels -= _middle(levels, 1)
+    alive = np.ptp(levels, axis=1) > 0  # a microphone that is dead throughout is no measure for the others
+    if alive.sum() < 2:
+        return changed
+    levels = levels[alive]
+    offsets = levels - (_middle(levels, 0) if len(levels) > 2 else levels[::-1])
+    offsets -= _middle(offsets, 1)
+    if np.abs(offsets).max() < _STEP:
+        return changed
+    lasting = np.lib.stride_tricks.sliding_window_view(
+        np.pad(offsets, ((0, 0), (_LASTING // 2,) * 2), "reflect"), _LASTING, 1
+    )
+    away = (np.abs(np.median(lasting, axis=2)) > _STEP) | (np.abs(offsets) > _GAP)
+    changed[np.ix_(alive, sounding[1:])] = away[:, 1:] != away[:, :-1]
+    return changed
+
+
+def _middle(values: np.ndarray, axis: int) -> np.ndarray:
+    """The upper median, which unlike the mean of two is always a level that occurred."""
+    index = values.shape[axis] // 2
+    return np.partition(values, index, axis).take([index], axis)

@@ -1,0 +1,43 @@
+"""Powers and phase agreement of (channels, frames, bins) spectra, from which channels are judged and talkers found."""
+
+import numpy as np
+
+from lhotse_enh.dsp.compiled import f32, kernel
+
+
+@kernel
+def powers(spectra: np.ndarray) -> np.ndarray:
+    out = np.empty(spectra.shape, f32)
+    flat, parts = out.reshape(-1), spectra.reshape(-1).view(f32)
+    for index in range(len(flat)):
+        flat[index] = parts[2 * index] * parts[2 * index] + parts[2 * index + 1] * parts[2 * index + 1]
+    return out
+
+
+@kernel
+def phase_agreement(
+    spectra: np.ndarray, weights: np.ndarray, pairs: np.ndarray, groups: np.ndarray, num_groups: int
+) -> np.ndarray:
+    """Weighted sums of unit cross-spectra Xj Xi* / |Xj Xi|, as (pairs, groups, real and imaginary parts, bins).
+
+    ``weights`` is (frames, bins), and each row of ``pairs`` is (i, j). ``groups`` says which sum each frame goes
+    into; a frame of group -1 is skipped.
+    """
+    count, frames, bins = spectra.shape
+    out, parts = np.zeros((len(pairs), num_groups, 2, bins), f32), spectra.view(f32)
+    real, imag = np.empty((count, bins), f32), np.empty((count, bins), f32)
+    for t in range(frames):
+        if groups[t] < 0:
+            continue
+        for channel in range(count):
+            for k in range(bins):
+                a, b = parts[channel, t, 2 * k], parts[channel, t, 2 * k + 1]
+                scale = np.sqrt(weights[t, k] / (a * a + b * b + f32(1e-20)))
+                real[channel, k], imag[channel, k] = a * scale, b * scale
+        for pair in range(len(pairs)):
+            i, j, group = pairs[pair, 0], pairs[pair, 1], groups[t]
+            for k in range(bins):
+                out[pair, group, 0, k] += real[j, k] * real[i, k] + imag[j, k] * imag[i, k]
+            for k in range(bins):
+                out[pair, group, 1, k] += imag[j, k] * real[i, k] - real[j, k] * imag[i, k]
+    return out

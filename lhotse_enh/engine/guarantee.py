@@ -1,0 +1,164 @@
+"""The guarantee: what a microphone hears as speech, and no unwanted talker accounts for, is in the output.
+
+The output's band powers are held against the speech that the presence network hears, which needs no direction.
+Where speech went missing, the remedies are tried in turn, from the one that enhances most to the one that cannot fail.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from lhotse_enh.analysis import others
+from lhotse_enh.analysis.plan import Plan, Span
+from lhotse_enh.analysis.presence import SPEECH_BANDS
+from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.audio.block import FRAME
+from lhotse_enh.audio.stretches import Stretch, inside, runs
+from lhotse_enh.dsp import floors, maps
+from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.mixing import complement
+from lhotse_enh.engine.piece import Piece
+from lhotse_enh.engine.steering import aim
+from lhotse_enh.methods.base import Estimate, Method
+
+AIMED_AGAIN, ONE_MICROPHONE, MASKED = "aimed again", "one microphone", "one microphone, lightly cleaned"
+
+_LOST = 0.25  # of a frame's speech, in amplitude; methods keep over twice this of a talker at whom they are aimed
+_SMEAR = 2  # frames either way over which a method's longer frames spread a sound
+_LEAST = 4  # lost frames that count: a syllable
+_WORTH_A_RUN = 8  # lost frames; fewer give no direction, and go straight to the last remedy
+_PAUSE = 16  # frames; lost speech with no more between it is one stretch
+_ONSET = 10  # frames either side that come along, since soft sounds are not heard as clear speech
+_OVERLAP = 2  # frames by which they may reach into speech that was kept
+_SLOPPY = SAMPLING_RATE // 5  # how far an unwanted turn's speech may reach past its labelled times
+_HELPS = 0.5  # the share of the lost frames that a remedy must bring back to be used
+_MASK_FLOOR = 0.1  # the last remedy's least amplitude gain
+
+
+@dataclass(frozen=True)
+class Fallback:
+    span: Span
+    remedy: str
+    rows: tuple[int, ...]  # of the audio; none for the whole array
+
+
+@dataclass
+class Guarantee:
+    """Watches one plan's output. ``target_speaks`` says whether anybody ever talks from a given direction."""
+
+    plan: Plan
+    scene: Scene
+    method: Method
+    pieces: list[Piece]
+    target_speaks: Callable[[], bool]
+    fallbacks: list[Fallback] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        plan, centres = self.plan, self.scene.block.centres
+        self.output = np.sum([piece.band_powers() for piece in self.pieces], 0)  # (bands, frames)
+        self._open = inside(centres, [(plan.start, plan.stop)]) & ~inside(centres, plan.unwanted, _SLOPPY)
+        self.speech = self.scene.presence.speaking & self._open  # the frames that are watched
+        self._accounted = np.zeros(len(centres), bool)
+
+    def kept(self, output: np.ndarray | None = None) -> np.ndarray:
+        """Flags the watched frames whose speech is in the output."""
+        heard = np.sqrt((self.output if output is None else output)[SPEECH_BANDS])
+        return self.speech & (np.minimum(heard, self._amplitudes).sum(0) > _LOST * self._amplitudes.sum(0))
+
+    def missing(self) -> np.ndarray:
+        """Flags the frames of lost speech that no unwanted talker accounts for."""
+        return np.any([np.zeros_like(self.speech), *(frames for frames, _ in self._losses())], axis=0)
+
+    def enforce(self) -> None:
+        """Add pieces until no wanted speech is missing. Aiming comes twice, as a stretch may hold two talkers."""
+        for remedy in (self._aim_again, self._aim_again, self._one_microphone, self._masked):
+            if not (losses := self._losses()):
+                return
+            for frames, span in losses:
+                if found := remedy(frames, span):
+                    self._try(*found, frames)
+
+    def _losses(self) -> list[tuple[np.ndarray, Span]]:
+        """Each stretch of wanted speech that is missing: its frames, and a span to bring them back."""
+        kept = self.kept()
+        lost = self.speech & ~kept & ~self._accounted
+        syllables = [start for start, stop in runs(lost, _SMEAR) if lost[start:stop].sum() >= _LEAST]
+        losses = []
+        for start, stop in runs(lost, _PAUSE):
+            if any(start <= syllable < stop for syllable in syllables):
+                frames, span = lost & inside(np.arange(len(lost)), [(start, stop)]), self._widened((start, stop), kept)
+                planned = [each for each in self.plan.spans if each.start < span.stop and each.stop > span.start]
+                source = others.source_of(self.scene, frames) if len(self.plan.microphones.rows) > 1 else None
+                if source is None:
+                    losses.append((frames, span))
+                elif not others.is_elsewhere(self.scene, source, planned):
+                    losses.append((frames, replace(span, delays=source)))
+                elif self._unwanted(source, frames, kept):
+                    self._accounted |= frames
+                else:
+                    losses.append((frames, replace(span, delays=source, talker="")))
+        return losses
+
+    @cached_property
+    def _amplitudes(self) -> np.ndarray:
+        return np.sqrt(maps.smooth(self.scene.presence.direct[SPEECH_BANDS], _SMEAR) / f32(2 * _SMEAR + 1))
+
+    def _widened(self, stretch: Stretch, kept: np.ndarray) -> Span:
+        """The span of some lost frames, out to the speech that was kept. It has the direction that was planned."""
+        (start, stop), origin = stretch, self.scene.block.origin
+        taken = np.flatnonzero(kept | (~self._open & self.scene.presence.speaking))
+        first = max(start - _ONSET, taken[taken < start].max(initial=-_ONSET) + 1 - _OVERLAP)
+        last = min(stop + _ONSET, taken[taken >= stop].min(initial=stop + _ONSET) + _OVERLAP)
+        begin, end = max(origin + FRAME * int(first), self.plan.start), min(origin + FRAME * int(last), self.plan.stop)
+        planned = max(self.plan.spans, key=lambda span: min(span.stop, end) - max(span.start, begin))
+        return Span(begin, end, planned.delays, speaker=planned.speaker, talker=planned.talker)
+
+    def _try(self, piece: Piece, fallback: Fallback, frames: np.ndarray) -> None:
+        piece = complement(piece, self.output)
+        output = self.output + piece.band_powers()
+        if fallback.remedy == MASKED or self.kept(output)[frames].mean() >= _HELPS:
+            self.output = output
+            self.pieces.append(piece)
+            self.fallbacks.append(fallback)
+
+    def _aim_again(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback] | None:
+        if frames.sum() < _WORTH_A_RUN or len(self.plan.microphones.rows) == 1:
+            return None
+        piece = aim(self.scene.block, span, self.method.framing, gains=self._levelling(frames, span)).run(self.method)
+        return piece, Fallback(span, AIMED_AGAIN, ())
+
+    def _unwanted(self, source: np.ndarray, frames: np.ndarray, kept: np.ndarray) -> bool:
+        """Whether the user's wish accounts for another talker's lost speech."""
+        if self.plan.given:
+            return kept.sum() >= 2 * _WORTH_A_RUN or self.target_speaks()
+        return others.runs_on_behind(self.scene, source, frames, kept)
+
+    def _one_microphone(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback] | None:
+        if frames.sum() < _WORTH_A_RUN:
+            return None
+        row, span = self.best_microphone(frames), replace(span, delays=np.zeros(2))
+        aimed = aim(self.scene.block, span, self.method.framing, [row, row], self._levelling(frames, span))
+        return aimed.run(self.method), Fallback(span, ONE_MICROPHONE, (int(self.plan.microphones.channels[row]),))
+
+    def _masked(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback]:
+        """The presence network's own mask, which by its nature keeps what that network hears."""
+        row, span = self.best_microphone(frames), replace(span, delays=np.zeros(1))
+        aimed = aim(self.scene.block, span, self.method.framing, [row])
+        mask = maps.smooth(self.scene.presence.mask, 1).clip(_MASK_FLOOR, 1)
+        piece = aimed.piece(Estimate(maps.delay_and_sum(aimed.steered.stft))).scaled(mask)
+        return piece, Fallback(span, MASKED, (int(self.plan.microphones.channels[row]),))
+
+    def best_microphone(self, frames: np.ndarray) -> int:
+        """The one with most of these frames' speech against the block's noise."""
+        powers, mask = self.scene.block.band_powers[:, SPEECH_BANDS], self.scene.presence.mask[SPEECH_BANDS]
+        speech, noise = (powers * (mask * frames)).sum((1, 2)), (powers * (1 - mask)).sum((1, 2))
+        return int(np.argmax(speech / np.sqrt(noise + floors.POWER)))
+
+    def _levelling(self, frames: np.ndarray, span: Span) -> np.ndarray:
+        """Gains that turn louder context down to the lost speech, which a method would else take for background."""
+        peaks, centres = self.scene.presence.peaks + floors.POWER, self.scene.block.centres
+        gains = np.sqrt(np.median(peaks[frames]) / peaks).clip(max=1)
+        return np.where(inside(centres, [(span.start, span.stop)], -FRAME * _OVERLAP), 1.0, gains)
