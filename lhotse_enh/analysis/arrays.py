@@ -34,6 +34,10 @@ def divide(reader: Reader, whole: Block, start: int, stop: int, named: Sequence[
     """Parts that cover ``start`` to ``stop`` of a block of all channels. Supervisions name the rows ``named``."""
     count, periods = len(whole.audio), changes.periods(whole)
     chosen = np.isin(np.arange(count), named) if len(named) > 1 else np.ones(count, bool)
+    if len(periods) > 1:  # a microphone that is faulty anyway may jump as it likes
+        faults = microphones.inspect(whole, slice(0, periods[-1].stop), np.flatnonzero(chosen)).faults
+        if all(set(np.flatnonzero(period.unsteady)) <= set(faults) for period in periods):
+            periods = [changes.Period(0, periods[-1].stop, np.zeros(count, bool))]
     for period in periods:
         low = whole.origin + FRAME * period.start
         high = whole.end if period is periods[-1] else whole.origin + FRAME * period.stop

@@ -43,6 +43,12 @@ class Talkers:
     shares: np.ndarray  # (talkers,) of the speech, by loudness
     csp: np.ndarray  # (microphones - 1, windows, lags)
     loudness: np.ndarray  # (windows,) of the speech from anywhere
+    strength: float = 1.0  # the CSP of clear speech
+
+    def activity_at(self, delays: np.ndarray) -> np.ndarray:
+        """(windows,) for any direction, with what the talkers' peaks add there."""
+        lags = np.rint((delays[1:] - delays[0]) / LAG_STEP + ZERO_LAG).astype(int).clip(0, len(LAGS) - 1)
+        return (self.csp[np.arange(len(lags)), :, lags].mean(0) / self.strength).clip(0)
 
     def track(self, places: np.ndarray, alone: np.ndarray | None = None, wary: bool = False) -> np.ndarray | None:
         """(windows, microphones): the delays of one talker near (places, microphones), or None if they sit still.
@@ -151,7 +157,9 @@ def find_talkers(block: Block, presence: Presence) -> Talkers:
     shares = (activity**2 / ((activity**2).sum(0) + 0.02)) @ loudness
     delays = np.hstack([np.zeros((len(lags), 1)), LAGS[lags]])
     order = np.argsort(-shares * front_bonus(delays), kind="stable")
-    return Talkers(delays[order], activity[order], shares[order] / (shares.sum() + floors.WEIGHT), csp, loudness)
+    return Talkers(
+        delays[order], activity[order], shares[order] / (shares.sum() + floors.WEIGHT), csp, loudness, strength
+    )
 
 
 def front_bonus(delays: np.ndarray) -> np.ndarray:

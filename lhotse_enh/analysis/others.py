@@ -12,6 +12,7 @@ from lhotse_enh.audio.stretches import runs
 
 _COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
 _LONGEST_PAUSE = 40  # frames: whoever talks alone for longer has taken a turn
+_EDGE = 10  # frames from either end of the recording
 _ECHOES = 0.25  # a direction's activity is at least this quantile of its ratio to the others', by their echoes alone
 _TRACE = 0.15  # the activity above that which a voice shows beside a louder one
 _THROUGHOUT = 0.15  # of the kept speech, in which a background voice shows
@@ -36,15 +37,23 @@ def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> boo
     return bool(ours_too.any() and distance(heard[~ours_too], source).min(initial=np.inf) < gap)
 
 
-def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: np.ndarray) -> bool:
-    """Whether the flagged frames are a mere pause in the ``kept`` speech, all through which this voice goes on."""
+def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: np.ndarray, watched: np.ndarray) -> bool:
+    """Whether the flagged frames are a mere pause in the ``kept`` speech, all through which this voice goes on.
+
+    It does if it shows beside the kept voice. One too soft for that is known by filling several pauses among the
+    ``watched`` frames, and by being in full flow where the recording begins or ends.
+    """
     talkers, speaking = scene.talkers, scene.presence.speaking
     alone = max(np.ptp(np.flatnonzero(speaking[a:b])) + 1 for a, b in runs(~kept) if frames[a:b].any())
     windows = np.flatnonzero(np.bincount(np.arange(len(kept)) // PER_WINDOW, kept) > 1)
-    gaps = distance(talkers.delays, source)
-    if alone > _LONGEST_PAUSE or gaps.min() > ONE_TALKER * SAME_PLACE or len(gaps) < 2 or not len(windows):
+    apart = distance(talkers.delays, source) > SAME_PLACE
+    if alone > _LONGEST_PAUSE or not apart.any() or not len(windows):
         return False
-    own, rest = talkers.activity[gaps.argmin(), windows], np.delete(talkers.activity, gaps.argmin(), 0).max(0)[windows]
+    activity = talkers.activity_at(source)
+    heard = watched & ~kept & (activity[np.arange(len(kept)) // PER_WINDOW] > _TRACE)
+    if (heard[:_EDGE].any() or heard[-_EDGE:].any()) and sum(heard[a:b].sum() > 1 for a, b in runs(~kept)) > 1:
+        return True
+    own, rest = activity[windows], talkers.activity[apart].max(0)[windows]
     ratios = np.sort(own / (rest + _TRACE / 3))
     shows = own - ratios[int(_ECHOES * len(ratios))] * rest > _TRACE
     return bool(shows.mean() > _THROUGHOUT and all(stop - start <= _LONGEST_ABSENCE for start, stop in runs(~shows)))

@@ -18,7 +18,9 @@ _LOW = 125, 750  # hertz, where any array's microphones hear much the same
 _HIGH = 2000, 7000
 _POLARITY = 90, 260  # so low that no delay within an array turns the phase far
 _DEAD = 1e-10  # of the loudest microphone's power
-_CHANCE = 2.0  # coherence of related microphones, against the 1 / frames that any two show
+_LINK = 125, 2000  # where it shows whether two microphones hear a sound in step
+_UNRELATED, _RELATED = 0.1, 0.2  # phase agreement at one delay: under the first is chance, over the second an array
+_WEAK_LINK = 0.6  # between the two, a link needs so much of its microphones' best
 _MIN_AGREEMENT = 0.25  # coherence with the likest other microphone, against the others' own
 _MAX_HISS = 6.0  # high against low frequencies' power, against the other microphones'
 _CLIPPED, _MORE_CLIPPED = 0.02, 4.0  # the share of samples at the peak, and how many times the others' it may be
@@ -51,7 +53,7 @@ def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
     alive = candidates[levels[candidates] >= _DEAD * levels[candidates].max()]
     faults = {channel: "it is dead" for channel in candidates.tolist() if channel not in alive}
     arrays = []
-    for members in _groups(cross, alive, len(probes)):
+    for members in _groups(cross[alive][:, alive], alive):
         if len(members) > 2:
             found = _faults(members, levels, highs, cross, audio)
             if len(members) - len(found) > 1:
@@ -90,12 +92,18 @@ def _coherence(cross: np.ndarray, band: tuple[float, float]) -> np.ndarray:
     return (np.abs(cross[..., _within(FRAMING.frequencies, band)]) ** 2).mean(-1)
 
 
-def _groups(cross: np.ndarray, alive: np.ndarray, num_probes: int) -> list[np.ndarray]:
-    """Two microphones are linked if they are coherent at a short delay. A group is all that links connect."""
-    peaks = np.abs(fft.irfft(cross)).argmax(-1)
-    delays = np.minimum(peaks, FRAMING.length - peaks) / SAMPLING_RATE
-    linked = (_coherence(cross, _LOW) > _CHANCE / num_probes) & (delays <= MAX_DELAY)
-    linked = linked[alive][:, alive] | np.eye(len(alive), dtype=bool)
+def _groups(cross: np.ndarray, alive: np.ndarray) -> list[np.ndarray]:
+    """Two microphones are linked if their phases agree at a short delay. A group is all that links connect."""
+    low, wide = (_within(FRAMING.frequencies, band) for band in (_LOW, _LINK))
+    weights = np.zeros(FRAMING.num_bins, f32)
+    for band in (low, wide):
+        weights[band] += FRAMING.length / 4 / (band.stop - band.start)  # so that full agreement gives 1
+    lags = np.arange(FRAMING.length)
+    short = np.minimum(lags, FRAMING.length - lags) <= MAX_DELAY * SAMPLING_RATE
+    weighted, plain = np.abs(fft.irfft(np.stack([cross * weights, cross])))
+    strengths = weighted[..., short].max(-1) * short[plain.argmax(-1)]
+    needed = (_WEAK_LINK * np.minimum.outer(strengths.max(1), strengths.max(1))).clip(_UNRELATED, _RELATED)
+    linked = (strengths > needed) | np.eye(len(alive), dtype=bool)
     for _ in range(len(alive).bit_length() - 1):
         linked = linked @ linked
     leaders = linked.argmax(1)

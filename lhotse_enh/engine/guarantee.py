@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from lhotse_enh.analysis import others
-from lhotse_enh.analysis.plan import Plan, Span
+from lhotse_enh.analysis.plan import Plan, Span, same_place
 from lhotse_enh.analysis.presence import SPEECH_BANDS
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.block import FRAME
@@ -32,6 +32,7 @@ _LEAST = 4  # lost frames that count: a syllable
 _WORTH_A_RUN = 8  # lost frames; fewer give no direction, and go straight to the last remedy
 _PAUSE = 16  # frames; lost speech with no more between it is one stretch
 _ONSET = 10  # frames either side that come along, since soft sounds are not heard as clear speech
+_TURN = 32  # frames: a loss so long is somebody's turn, and as many come along, since it may go on softly
 _OVERLAP = 2  # frames by which they may reach into speech that was kept
 _SLOPPY = SAMPLING_RATE // 5  # how far an unwanted turn's speech may reach past its labelled times
 _HELPS = 0.5  # the share of the lost frames that a remedy must bring back to be used
@@ -85,21 +86,19 @@ class Guarantee:
         """Each stretch of wanted speech that is missing: its frames, and a span to bring them back."""
         kept = self.kept()
         lost = self.speech & ~kept & ~self._accounted
-        syllables = [start for start, stop in runs(lost, _SMEAR) if lost[start:stop].sum() >= _LEAST]
         losses = []
-        for start, stop in runs(lost, _PAUSE):
-            if any(start <= syllable < stop for syllable in syllables):
-                frames, span = lost & inside(np.arange(len(lost)), [(start, stop)]), self._widened((start, stop), kept)
-                planned = [each for each in self.plan.spans if each.start < span.stop and each.stop > span.start]
-                source = others.source_of(self.scene, frames) if len(self.plan.microphones.rows) > 1 else None
-                if source is None:
-                    losses.append((frames, span))
-                elif not others.is_elsewhere(self.scene, source, planned):
-                    losses.append((frames, replace(span, delays=source)))
-                elif self._unwanted(source, frames, kept):
-                    self._accounted |= frames
-                else:
-                    losses.append((frames, replace(span, delays=source, talker="")))
+        for start, stop in _lost_stretches(lost, kept):
+            frames, span = lost & inside(np.arange(len(lost)), [(start, stop)]), self._widened((start, stop), kept)
+            planned = [each for each in self.plan.spans if each.start < span.stop and each.stop > span.start]
+            source = others.source_of(self.scene, frames) if len(self.plan.microphones.rows) > 1 else None
+            if source is None:
+                losses.append((frames, span))
+            elif not others.is_elsewhere(self.scene, source, planned):
+                losses.append((frames, replace(span, delays=source)))
+            elif self._unwanted(source, frames, kept):
+                self._accounted |= frames
+            else:
+                losses.append((frames, replace(span, delays=source, talker="")))
         return losses
 
     @cached_property
@@ -110,8 +109,9 @@ class Guarantee:
         """The span of some lost frames, out to the speech that was kept. It has the direction that was planned."""
         (start, stop), origin = stretch, self.scene.block.origin
         taken = np.flatnonzero(kept | (~self._open & self.scene.presence.speaking))
-        first = max(start - _ONSET, taken[taken < start].max(initial=-_ONSET) + 1 - _OVERLAP)
-        last = min(stop + _ONSET, taken[taken >= stop].min(initial=stop + _ONSET) + _OVERLAP)
+        reach = _TURN if stop - start >= _TURN else _ONSET
+        first = max(start - reach, taken[taken < start].max(initial=-reach) + 1 - _OVERLAP)
+        last = min(stop + reach, taken[taken >= stop].min(initial=stop + reach) + _OVERLAP)
         begin, end = max(origin + FRAME * int(first), self.plan.start), min(origin + FRAME * int(last), self.plan.stop)
         planned = max(self.plan.spans, key=lambda span: min(span.stop, end) - max(span.start, begin))
         return Span(begin, end, planned.delays, speaker=planned.speaker, talker=planned.talker)
@@ -134,7 +134,14 @@ class Guarantee:
         """Whether the user's wish accounts for another talker's lost speech."""
         if self.plan.given:
             return kept.sum() >= 2 * _WORTH_A_RUN or self.target_speaks()
-        return others.runs_on_behind(self.scene, source, frames, kept)
+        if any(
+            each.remedy == AIMED_AGAIN
+            and same_place(each.span.delays, source)
+            and each.span.stop - each.span.start > 2 * _TURN * FRAME
+            for each in self.fallbacks
+        ):
+            return False  # this talker has taken a turn
+        return others.runs_on_behind(self.scene, source, frames, kept, self.speech)
 
     def _one_microphone(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback] | None:
         if frames.sum() < _WORTH_A_RUN:
@@ -162,3 +169,16 @@ class Guarantee:
         peaks, centres = self.scene.presence.peaks + floors.POWER, self.scene.block.centres
         gains = np.sqrt(np.median(peaks[frames]) / peaks).clip(max=1)
         return np.where(inside(centres, [(span.start, span.stop)], -FRAME * _OVERLAP), 1.0, gains)
+
+
+def _lost_stretches(lost: np.ndarray, kept: np.ndarray) -> list[Stretch]:
+    """Runs of lost frames that hold a syllable. They reach over pauses, but not over a syllable that was kept."""
+
+    def syllables(flags: np.ndarray) -> list[Stretch]:
+        return [(start, stop) for start, stop in runs(flags, _SMEAR) if flags[start:stop].sum() >= _LEAST]
+
+    if not (missing := syllables(lost)):
+        return []
+    between = runs(~inside(np.arange(len(kept)), syllables(kept)) | lost)
+    found = [(first + start, first + stop) for first, last in between for start, stop in runs(lost[first:last], _PAUSE)]
+    return [(start, stop) for start, stop in found if any(start < b and a < stop for a, b in missing)]
