@@ -34,7 +34,7 @@ def _choose(activity: np.ndarray) -> np.ndarray:
 
 
 def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
-    """A span for each turn between two positions. A change to a direction close by is taken as movement, within the turn."""
+    """A span for each turn from ``begin`` to ``end``. A change to a direction close by is movement within a turn."""
     activity = (talkers.activity / np.maximum(0.4 * talkers.activity.max(1, keepdims=True), 0.7)).clip(max=1)
     path = _choose(activity)
     places = talkers.delays[path]

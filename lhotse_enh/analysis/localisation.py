@@ -3,7 +3,6 @@
 A direction is one delay a microphone, so no geometry is needed.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +10,12 @@ import numpy as np
 from lhotse_enh.analysis.delays import LAG_STEP, LAGS, ZERO_LAG, locate, to_lags
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, same_place
 from lhotse_enh.analysis.presence import Presence
-from lhotse_enh.audio.block import FRAME, FRAMING, NUM_BANDS, Block
-from lhotse_enh.dsp import coherence, floors, mel
+from lhotse_enh.audio.block import FRAME, FRAMING, Block
+from lhotse_enh.dsp import coherence, floors
 from lhotse_enh.dsp.compiled import f32
 
 WINDOW = 3200  # samples in one step of a track
 PER_WINDOW = WINDOW // FRAME
-_LOWEST, _HIGHEST = 300, 7500  # hertz
 _MAX_TALKERS = 8
 _SWAY = 6  # lags either way in which a talker's peak is sought
 _APART = 2.5  # lags; a direction that is nearer to a talker's is that talker's
@@ -99,24 +97,9 @@ class Talkers:
         return next((other for other in others if not same_place(other, delays, ONE_TALKER)), None)
 
 
-@functools.cache
-def _spreading() -> np.ndarray:
-    """(bands, bins), over the frequencies that carry direction."""
-    used = (FRAMING.frequencies >= _LOWEST) & (FRAMING.frequencies <= _HIGHEST)
-    return np.ascontiguousarray((mel.spreading(FRAMING.num_bins, NUM_BANDS) * used[:, None]).T / used.sum(), f32)
-
-
-def bin_weights(presence: Presence) -> np.ndarray:
-    """(frames, bins): high where speech has just begun, since onsets arrive before their echoes."""
-    powers, mask = presence.powers, presence.mask
-    padded = np.hstack([powers[:, :1], powers[:, :1], powers]) + floors.POWER
-    onsets = 2 * padded[:, 2:] / (padded[:, 2:] + 0.5 * (padded[:, 1:-1] + padded[:, :-2]))
-    return (mask * mask * mask * onsets**2 * (powers > 10 * floors.POWER) / PER_WINDOW).T @ _spreading()
-
-
 def find_talkers(block: Block, presence: Presence) -> Talkers:
     """Add directions one at a time, each the one that best explains the windows that the others do not."""
-    count, weights = len(block.audio), bin_weights(presence)
+    count, weights = len(block.audio), presence.weights
     windows = np.arange(len(weights)) // PER_WINDOW
     pairs = np.arange(count - 1)
     against_first = np.stack([0 * pairs, pairs + 1], 1)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from lhotse_enh.analysis.delays import LAGS, locate
-from lhotse_enh.analysis.localisation import PER_WINDOW, bin_weights
+from lhotse_enh.analysis.localisation import PER_WINDOW
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, Span, distance
 from lhotse_enh.analysis.scene import Scene
+from lhotse_enh.audio.block import FRAMING, NUM_BANDS
 from lhotse_enh.audio.stretches import runs
+from lhotse_enh.dsp import floors, mel
 
 _COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
 _LONGEST_PAUSE = 40  # frames: whoever talks alone for longer has taken a turn
@@ -19,22 +21,24 @@ _THROUGHOUT = 0.15  # of the kept speech, in which a background voice shows
 _LONGEST_ABSENCE = 14  # windows of kept speech without it
 
 
-def source_of(scene: Scene, frames: np.ndarray) -> np.ndarray | None:
-    """The delays of the speech in the flagged frames, or None if the microphones agree on none."""
-    weights = bin_weights(scene.presence)
-    lags, heights = locate(scene.block.spectra, weights, frames - 1, 1)
-    return LAGS[lags[0]] if heights[0] > _COHERENT * weights[frames].sum() else None
+def source_of(scene: Scene, frames: np.ndarray, output: np.ndarray) -> np.ndarray | None:
+    """The delays of the speech in the flagged frames that the ``output``'s band powers lack, if it has any."""
+    presence = scene.presence
+    missing = 1 - np.sqrt(output[:, frames] / (presence.powers[:, frames] + floors.POWER)).clip(max=1)
+    weights = presence.weights[frames] * (mel.spreading(FRAMING.num_bins, NUM_BANDS) @ missing**2).T
+    lags, heights = locate(scene.block.spectra.compress(frames, 1), weights, np.zeros(len(weights), int), 1)
+    return LAGS[lags[0]] if heights[0] > _COHERENT * weights.sum() else None
 
 
 def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> bool:
-    """Whether a direction is somebody else's than the spans': far from them, or nearer to another who was heard."""
+    """Whether a direction is somebody else's than the spans': far from them, or on the way to another who was heard."""
     ours = np.vstack([each for span in spans for each in (span.delays, span.track) if each is not None])
     gap = distance(ours, source).min()
     if not SAME_PLACE < gap <= ONE_TALKER * SAME_PLACE:
         return bool(gap > SAME_PLACE)
     heard = scene.talkers.delays
-    ours_too = distance(heard[:, None], ours).min(1) <= SAME_PLACE
-    return bool(ours_too.any() and distance(heard[~ours_too], source).min(initial=np.inf) < gap)
+    theirs = heard[distance(heard[:, None], ours).min(1) > 2 * SAME_PLACE]
+    return bool(distance(theirs, source).min(initial=np.inf) < 2 * gap)
 
 
 def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: np.ndarray, watched: np.ndarray) -> bool:

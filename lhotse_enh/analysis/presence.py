@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from lhotse_enh.audio.block import BAND_HERTZ, FRAME, Block
-from lhotse_enh.dsp import floors, maps
+from lhotse_enh.audio.block import BAND_HERTZ, FRAME, FRAMING, NUM_BANDS, Block
+from lhotse_enh.dsp import floors, maps, mel
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.nn.networks import PresenceNetwork
 
 SPEECH_BANDS = slice(*np.searchsorted(BAND_HERTZ, (150, 5000)))  # below is hum, and above many recordings are empty
+_DIRECTIONAL = 300, 7500  # hertz
 _PAUSE = round(0.6 * SAMPLING_RATE / FRAME) | 1  # frames; a dip that lasts longer is a quieter turn, or no speech
 _USUAL_RANGE = 10.0  # in power: how far below the loudest speech the network still expects speech
 _MAX_BOOST = 1000.0  # in power
@@ -41,6 +42,21 @@ class Presence:
         """Flags the frames of clear speech."""
         speech, total = (np.sqrt(each[SPEECH_BANDS]).sum(0) for each in (self.direct, self.powers))
         return (speech > _CLEAR * total) & (self.direct[SPEECH_BANDS].mean(0) > _FAINTEST * self.peaks + floors.POWER)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """(frames, bins) for localisation: high where speech has just begun, since onsets come before their echoes."""
+        powers, mask = self.powers, self.mask
+        padded = np.hstack([powers[:, :1], powers[:, :1], powers]) + floors.POWER
+        onsets = 2 * padded[:, 2:] / (padded[:, 2:] + 0.5 * (padded[:, 1:-1] + padded[:, :-2]))
+        return (mask * mask * mask * onsets * onsets * (powers > 10 * floors.POWER)).T @ _spreading()
+
+
+@functools.cache
+def _spreading() -> np.ndarray:
+    """(bands, bins), over the frequencies that carry direction."""
+    used = (FRAMING.frequencies >= _DIRECTIONAL[0]) & (FRAMING.frequencies <= _DIRECTIONAL[1])
+    return np.ascontiguousarray((mel.spreading(FRAMING.num_bins, NUM_BANDS) * used[:, None]).T / used.sum(), f32)
 
 
 @functools.cache

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from lhotse_enh.dsp import floors
-from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.dsp.transpose import SIDE, transpose
+from lhotse_enh.dsp.transpose import transpose
 
 MAX_CHANNELS = 8  # steering averages neighbouring microphones down to this many channels
 _BATCH = 64  # frames transformed at once, few enough to stay in the cache
-_MOVING_BATCH = 4
+_TILE = 16  # frames transposed at once: a cache line of each row
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,11 @@ class Framing:
         return torch.fft.rfft(torch.from_numpy(frames)).numpy()
 
     def alignment(self, delays: np.ndarray) -> np.ndarray:
-        """(channels, bins): conjugate steering vectors, which line all channels up with the first."""
-        phases = np.outer(2 * np.pi * (delays - delays[0]), self.frequencies).astype(f32)
-        return np.cos(phases) + 1j * np.sin(phases)
+        """Conjugate steering vectors, (..., channels, bins), which line all channels up with the first."""
+        phases = (2 * np.pi * (delays - delays[..., :1])).astype(f32)[..., None] * self.frequencies.astype(f32)
+        vectors = np.empty(phases.shape, np.complex64)
+        vectors.real, vectors.imag = np.cos(phases), np.sin(phases)
+        return vectors
 
     def steer(self, audio: np.ndarray, delays: np.ndarray, count: int | None = None, origin: int = 0) -> np.ndarray:
         """The STFT of (channels, samples) audio, steered to a source that arrives after ``delays`` seconds.
@@ -63,17 +65,22 @@ class Framing:
         For a source that moves, ``delays`` is (frames, channels).
         """
         count = self.num_frames(audio.shape[1]) if count is None else count
-        groups, step = channel_groups(len(audio)), _BATCH if delays.ndim == 1 else _MOVING_BATCH
+        groups, places = channel_groups(len(audio)), np.zeros(count, int)
+        if delays.ndim > 1:
+            moves = np.r_[True, (delays[1:] != delays[:-1]).any(1)]
+            delays, places = delays[moves], np.cumsum(moves) - 1
+        alignment = self.alignment(np.atleast_2d(delays))
+        if len(audio) > MAX_CHANNELS:
+            alignment /= np.bincount(groups)[groups, None]
         stft = np.empty((self.num_bins, groups[-1] + 1, 2, count), f32)
-        for first in range(0, count, step):
-            if first == 0 or delays.ndim > 1:
-                here = delays if delays.ndim == 1 else delays[first : first + step].mean(0)
-                alignment = self.alignment(here) / np.bincount(groups)[groups, None].astype(f32)
-            _to_stft(self.spectra(audio, first, min(step, count - first), origin), alignment, groups, stft, first)
+        for first in range(0, count, _BATCH):
+            spectra = self.spectra(audio, first, min(_BATCH, count - first), origin)
+            _to_stft(spectra, alignment, places[first:], groups, stft, first)
         return stft
 
     def overlap_add(self, beam: np.ndarray, gains: np.ndarray, audio: np.ndarray, origin: int = 0) -> None:
         """Add the windowed frames of a (bins, 2, frames) beam times its gains into ``audio``."""
+        beam, gains = np.ascontiguousarray(beam), np.ascontiguousarray(gains)
         for first in range(0, beam.shape[2], _BATCH):
             spectra = _to_spectra(beam, gains, first, min(_BATCH, beam.shape[2] - first))
             frames = torch.fft.irfft(torch.from_numpy(spectra)).numpy()
@@ -81,11 +88,10 @@ class Framing:
 
     def synthesise(self, beam: np.ndarray, gains: np.ndarray, num_samples: int) -> np.ndarray:
         """The waveform of a (bins, 2, frames) beam times (bins, frames) amplitude gains."""
-        audio, envelope = np.zeros(num_samples, f32), np.zeros(num_samples, f32)
+        audio = np.zeros(num_samples, f32)
         self.overlap_add(beam, gains, audio)
-        windows = np.broadcast_to(self.window, (beam.shape[2], self.length))
-        _overlap_add(windows, self.window, -(self.length // 2), self.shift, envelope)
-        return np.divide(audio, envelope, out=audio)
+        _divide_by_windows(audio, self.window, self.shift, beam.shape[2])
+        return audio
 
 
 def channel_groups(num_microphones: int) -> np.ndarray:
@@ -106,64 +112,95 @@ def _sounding(audio: np.ndarray, start: int, length: int, shift: int, count: int
     return flags
 
 
+@inline
+def _taper(samples: np.ndarray, window: np.ndarray, start: int, out: np.ndarray) -> None:
+    low = min(max(-start, 0), len(window))
+    high = max(min(len(samples) - start, len(window)), low)
+    out[:low] = 0
+    out[high:] = 0
+    within, source, taper = out[low:high], samples[start + low :], window[low:]
+    for index in range(len(within)):
+        within[index] = source[index] * taper[index]
+
+
 @kernel
 def _frames(audio: np.ndarray, window: np.ndarray, start: int, shift: int, count: int) -> np.ndarray:
     frames = np.empty((len(audio), count, len(window)), f32)
     for channel in range(len(audio)):
         for frame in range(count):
-            begin = start + frame * shift
-            low = min(max(-begin, 0), len(window))
-            high = max(min(audio.shape[1] - begin, len(window)), low)
-            frames[channel, frame, :low] = 0
-            frames[channel, frame, high:] = 0
-            out, samples, taper = frames[channel, frame, low:high], audio[channel, begin + low :], window[low:]
-            for index in range(len(out)):
-                out[index] = samples[index] * taper[index]
+            _taper(audio[channel], window, start + frame * shift, frames[channel, frame])
     return frames
+
+
+@inline
+def _add_frame(frame: np.ndarray, window: np.ndarray, start: int, audio: np.ndarray) -> None:
+    low = max(-start, 0)
+    out, samples, taper = audio[start + low : max(start + len(window), 0)], frame[low:], window[low:]
+    for index in range(len(out)):
+        out[index] += samples[index] * taper[index]
 
 
 @kernel
 def _overlap_add(frames: np.ndarray, window: np.ndarray, start: int, shift: int, audio: np.ndarray) -> None:
     for frame in range(len(frames)):
-        begin = start + frame * shift
-        low = max(-begin, 0)
-        out, samples, taper = audio[begin + low : max(begin + len(window), 0)], frames[frame, low:], window[low:]
-        for index in range(len(out)):
-            out[index] += samples[index] * taper[index]
+        _add_frame(frames[frame], window, start + frame * shift, audio)
 
 
 @kernel
-def _to_stft(spectra: np.ndarray, alignment: np.ndarray, groups: np.ndarray, stft: np.ndarray, first: int) -> None:
+def _divide_by_windows(audio: np.ndarray, window: np.ndarray, shift: int, count: int) -> None:
+    envelope = np.zeros_like(audio)
+    for frame in range(count):
+        _add_frame(window, window, frame * shift - len(window) // 2, envelope)
+    for index in range(len(audio)):
+        audio[index] /= envelope[index]
+
+
+@inline
+def _add_product(values: np.ndarray, factors: np.ndarray, real: np.ndarray, imag: np.ndarray) -> None:
+    """Add the products of two rows of interleaved complex numbers to a row of real and one of imaginary parts."""
+    for k in range(len(real)):
+        x, y, a, b = values[2 * k], values[2 * k + 1], factors[2 * k], factors[2 * k + 1]
+        real[k] += a * x - b * y
+        imag[k] += a * y + b * x
+
+
+@kernel
+def _to_stft(
+    spectra: np.ndarray, alignment: np.ndarray, places: np.ndarray, groups: np.ndarray, stft: np.ndarray, first: int
+) -> None:
+    """Frame ``t`` is steered by ``alignment[places[t]]``, and goes to ``first + t``."""
     count, frames, bins = spectra.shape
-    tile = np.empty((2 * SIDE, frames), f32)
-    for channel in range(count):
-        kept, parts = channel > 0 and groups[channel] == groups[channel - 1], spectra[channel].view(f32)
-        for start in range(0, bins, SIDE):
-            size = min(SIDE, bins - start)
-            transpose(parts, 2 * start, tile, 0, frames, 2 * size)
-            for row in range(size):
-                a, b = alignment[channel, start + row].real, alignment[channel, start + row].imag
-                real, imag = (
-                    stft[start + row, groups[channel], 0, first:],
-                    stft[start + row, groups[channel], 1, first:],
-                )
-                for t in range(frames):
-                    x, y = tile[2 * row, t], tile[2 * row + 1, t]
-                    real[t], imag[t] = (
-                        a * x - b * y + (real[t] if kept else f32(0)),
-                        a * y + b * x + (imag[t] if kept else f32(0)),
-                    )
+    values, factors, rows = spectra.view(f32), alignment.view(f32), stft.reshape(bins, -1)
+    tile = np.empty((2, _TILE, bins), f32)
+    for start in range(0, frames, _TILE):
+        size = min(_TILE, frames - start)
+        for channel in range(count):
+            group = groups[channel]
+            if channel == 0 or groups[channel - 1] != group:
+                tile.fill(0)
+            for t in range(size):
+                _add_product(values[channel, start + t], factors[places[start + t], channel], tile[0, t], tile[1, t])
+            if channel == count - 1 or groups[channel + 1] != group:
+                for part in range(2):
+                    transpose(tile[part], 0, rows, (2 * group + part) * stft.shape[3] + first + start, size, bins)
+
+
+@inline
+def _interleave(real: np.ndarray, imag: np.ndarray, gains: np.ndarray, out: np.ndarray) -> None:
+    for k in range(len(real)):
+        out[2 * k], out[2 * k + 1] = real[k] * gains[k], imag[k] * gains[k]
 
 
 @kernel
 def _to_spectra(beam: np.ndarray, gains: np.ndarray, first: int, count: int) -> np.ndarray:
-    spectra, tile = np.empty((count, len(beam)), np.complex64), np.empty((2 * SIDE, count), f32)
-    parts = spectra.view(f32)
-    for start in range(0, len(beam), SIDE):
-        size = min(SIDE, len(beam) - start)
-        for row in range(2 * size):
-            values, gain = beam[start + row // 2, row % 2, first:], gains[start + row // 2, first:]
-            for t in range(count):
-                tile[row, t] = values[t] * gain[t]
-        transpose(tile, 0, parts, 2 * start, 2 * size, count)
+    bins = len(beam)
+    spectra, tile = np.empty((count, bins), np.complex64), np.empty((3, _TILE, bins), f32)
+    values, rows = spectra.view(f32), beam.reshape(bins, -1)
+    for start in range(0, count, _TILE):
+        size = min(_TILE, count - start)
+        for part in range(2):
+            transpose(rows, part * beam.shape[2] + first + start, tile[part], 0, bins, size)
+        transpose(gains, first + start, tile[2], 0, bins, size)
+        for t in range(size):
+            _interleave(tile[0, t], tile[1, t], tile[2, t], values[start + t])
     return spectra

@@ -90,7 +90,7 @@ class Guarantee:
         for start, stop in _lost_stretches(lost, kept):
             frames, span = lost & inside(np.arange(len(lost)), [(start, stop)]), self._widened((start, stop), kept)
             planned = [each for each in self.plan.spans if each.start < span.stop and each.stop > span.start]
-            source = others.source_of(self.scene, frames) if len(self.plan.microphones.rows) > 1 else None
+            source = others.source_of(self.scene, frames, self.output) if len(self.plan.microphones.rows) > 1 else None
             if source is None:
                 losses.append((frames, span))
             elif not others.is_elsewhere(self.scene, source, planned):

@@ -24,6 +24,10 @@ _NO_SPEECH = 0.2  # a mask below this marks a cell from which the noise's attenu
 
 logger = logging.getLogger(__name__)
 
+# glibc hands memory back to the system, and faults it in again for the next block, until it has seen an array this
+# large come and go. That would cost a tenth of the time.
+np.empty(30 << 20, np.uint8)
+
 
 @dataclass(frozen=True)
 class Result:

@@ -12,15 +12,13 @@ from lhotse.features.kaldi.layers import Wav2LogFilterBank
 from lhotse_enh.extractors.config import FbankOptions
 
 FLOOR = np.finfo(np.float32).eps  # lhotse's floor on a band's power
-_BATCH = 512  # frames at once, few enough to stay in the cache
+_BATCH = 128  # frames at once, few enough to stay in the cache
 
 
 @functools.lru_cache(maxsize=16)
 def _layer(**options: Any) -> Wav2LogFilterBank:
     with warnings.catch_warnings(action="ignore"):  # lhotse warns of snip_edges; the padding is done here
         layer = Wav2LogFilterBank(**options, snip_edges=True)
-    if not options["use_fft_mag"]:  # lhotse squares a magnitude, and the root in that is a third of the layer's time
-        layer._to_spec = lambda spectra: torch.addcmul(spectra.real.square(), spectra.imag, spectra.imag)
     return layer
 
 
@@ -52,18 +50,32 @@ class FbankStream:
             )
         return self._frames(count)
 
-    @torch.inference_mode()
     def _frames(self, count: int) -> np.ndarray:
         count, hop = max(count, 0), self.options.hop
-        out, samples = np.empty((count, self.options.num_features), np.float32), torch.from_numpy(self._buffer)
+        out = np.empty((count, self.options.num_features), np.float32)
         for first in range(0, count, _BATCH):
             last = min(first + _BATCH, count)
-            out[first:last] = self._layer(samples[None, first * hop : (last - 1) * hop + self.options.window])[
-                0
-            ].numpy()
+            out[first:last] = self._fbank(
+                self._buffer[first * hop : (last - 1) * hop + self.options.window], last - first
+            )
         self._buffer = self._buffer[count * hop :]
         self._num_frames += count
         return out
+
+    def _fbank(self, samples: np.ndarray, count: int) -> np.ndarray:
+        """With the usual options, the layer's window and filters are applied here, in a third of its time."""
+        options, layer = self.options, self._layer
+        if options.dither or options.use_energy or options.use_fft_mag:
+            with torch.inference_mode():
+                return layer(torch.from_numpy(samples)[None])[0].numpy()
+        from lhotse_enh.dsp.coherence import powers
+        from lhotse_enh.dsp.frames import windowed_frames
+
+        window, size = layer.wav2win._window.numpy(), layer.fft_length
+        frames = windowed_frames(
+            samples, window, options.hop, count, size, options.remove_dc_offset, options.preemph_coeff
+        )
+        return np.log(np.maximum(powers(torch.fft.rfft(torch.from_numpy(frames)).numpy()) @ layer._fb.numpy(), FLOOR))
 
 
 def fbank_blocks(blocks: Iterable[np.ndarray], options: FbankOptions) -> Iterator[np.ndarray]:

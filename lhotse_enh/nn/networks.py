@@ -31,6 +31,20 @@ class NetworkSettings:
     depth: int
 
 
+def _mean(rows: Tensor) -> Tensor:
+    return rows.mean(-2, keepdim=True)
+
+
+def _linear(layer: nn.Linear, rows: Tensor) -> Tensor:
+    """On short audio, calling a module takes as long as its arithmetic."""
+    return functional.linear(rows, layer.weight, layer.bias)
+
+
+def _plus(base: Tensor, layer: nn.Linear, rows: Tensor) -> Tensor:
+    """``base + layer(rows)`` for a layer with no bias, in one pass."""
+    return functional.linear(rows, layer.weight, base)
+
+
 class _Block(nn.Module):
     """Mix each channel over three dilated steps, then mix the channels, knowing their mean over time."""
 
@@ -45,14 +59,13 @@ class _Block(nn.Module):
         self.down = nn.Linear(hidden, width, bias=False)
 
     def forward(self, state: Tensor) -> Tensor:
-        step = self.step
-        normed = functional.layer_norm(state, state.shape[-1:])
-        before, now, after = self.taps.unbind()
+        step, (before, now, after) = self.step, self.taps.unbind()
+        normed = torch.layer_norm(state, state.shape[-1:])
         mixed = normed * now
         mixed[..., step:, :].addcmul_(normed[..., :-step, :], before)
         mixed[..., :-step, :].addcmul_(normed[..., step:, :], after)
-        hidden = self.up(mixed).add_(self.summary(normed.mean(-2, keepdim=True))).relu_()
-        return self.down(hidden).add_(state)
+        hidden = _plus(_linear(self.summary, _mean(normed)), self.up, mixed).relu_()
+        return _plus(state, self.down, hidden)
 
 
 class Stage(nn.Module):
@@ -65,25 +78,26 @@ class Stage(nn.Module):
         self.stem = nn.Linear(inputs * size, settings.width, bias=False)
         self.summary = nn.Linear(inputs * size, settings.width)
         dilations = (2 ** (block % 4) for block in range(settings.depth))
-        self.blocks = nn.Sequential(*(_Block(settings.width, settings.hidden, step) for step in dilations))
+        self.blocks = nn.ModuleList(_Block(settings.width, settings.hidden, step) for step in dilations)
         self.head = nn.Linear(settings.width, outputs * size)
 
     def forward(self, maps: Tensor, state: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
-        frames = maps.shape[-1]
-        rows = maps.flatten(-3, -2).transpose(-1, -2)
-        steps = (
-            torch.cat([rows, rows[..., -1:, :][..., : -frames % STACK, :]], -2).unflatten(-2, (-1, STACK)).flatten(-2)
-        )
-        mean = steps.mean(-2, keepdim=True)
-        state = self.blocks(self.stem(steps - mean) + self.summary(mean) + state)
-        result = self.head(functional.layer_norm(state, state.shape[-1:]))
-        result = result.unflatten(-1, (STACK, -1)).flatten(-3, -2)[..., :frames, :]
-        return result.transpose(-1, -2).unflatten(-2, (-1, self.num_bands)), state
+        frames, rows = maps.shape[-1], maps.flatten(-3, -2).mT
+        if frames % STACK:
+            rows = torch.cat([rows, rows[..., -1:, :]], -2)
+        steps = rows.reshape(*rows.shape[:-2], -1, STACK * rows.shape[-1])
+        mean = _mean(steps)
+        state = _plus(_linear(self.summary, mean) + state, self.stem, steps - mean)
+        for block in self.blocks:
+            state = block.forward(state)
+        result = _linear(self.head, torch.layer_norm(state, state.shape[-1:]))
+        result = result.view(*result.shape[:-2], STACK * result.shape[-2], -1)[..., :frames, :]
+        return result.mT.unflatten(-2, (-1, self.num_bands)), state
 
     @torch.inference_mode()
     def infer(self, maps: np.ndarray, state: Tensor | float = 0.0) -> tuple[np.ndarray, Tensor]:
         """``forward`` on the arrays of the compiled kernels."""
-        result, state = self(torch.from_numpy(maps), state)
+        result, state = self.forward(torch.from_numpy(maps), state)
         return result.contiguous().numpy(), state
 
 
