@@ -55,8 +55,7 @@ class Drawing:
             path = np.tile(span.delays, (len(moments), 1))
             if span.track is not None:
                 path = span.track.take((moments - block.origin).astype(int) // WINDOW, 0, mode="clip")
-            if len(span.delays) == len(piece.block.audio):
-                self.kept.append((span, moments, piece.block.repair.on_all_channels(path)))
+            self.kept.append((span, moments, piece.block.repair.on_all_channels(path)))
         return result
 
 

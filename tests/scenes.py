@@ -1,6 +1,7 @@
 """Speech in small simulated rooms, with its parts known."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import soundfile
 from scipy.signal import fftconvolve
 
 from lhotse_enh import DolphinFbank, DolphinFbankConfig, DolphinNetFbank, FactorialFbank
+from lhotse_enh.audio.excerpt import Excerpt
+from lhotse_enh.engine.record import Record
 from lhotse_enh.simulation.rooms import random_room
 
 RATE = 16000
@@ -71,6 +74,19 @@ def fidelity(output: np.ndarray, clean: np.ndarray) -> float:
     """Signal to error in dB over band amplitudes, which ignores phase as a recogniser does."""
     wanted = _bands(clean)
     return 10 * np.log10((wanted**2).sum() / ((_bands(output) - wanted) ** 2).sum())
+
+
+def lost(output: np.ndarray, talker: np.ndarray) -> float:
+    """The share of the talker's 100 ms frames of clear speech that come out over 15 dB down."""
+    heard, wanted = (each[: len(each) // 1600 * 1600].reshape(-1, 1600).var(1) for each in (output, talker))
+    return float((heard < 0.03 * wanted)[wanted > 0.05 * np.quantile(wanted, 0.97)].mean())
+
+
+def enhanced(extractor, audio: np.ndarray, turns=(), start: float = 0.0, stop: float | None = None):
+    """The output from ``start`` to ``stop`` seconds, and its record as a manifest holds it."""
+    whole, record = Excerpt.whole(audio.astype(np.float32), RATE, tuple(turns)), Record()
+    excerpt = replace(whole, start=round(start * RATE), stop=round(stop * RATE) if stop else whole.stop)
+    return np.concatenate(list(extractor.audio_blocks(excerpt, record))), record.to_dict(range(len(audio)))
 
 
 def level(output: np.ndarray, reference: np.ndarray) -> float:

@@ -15,6 +15,9 @@ from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 _CONTEXT = SAMPLING_RATE // 2  # that a period takes from its neighbours; changes lie further inside those
+_IN_STEP = SAMPLING_RATE // 100  # a lag of less than a feature frame may be the way across a table
+_SYLLABLE, _QUIET = 4, 1e-3  # frames, and the power under which changes in level do not count
+_SAME_SOUND = 0.25  # the likeness of two channels that hear one talker; different talkers show under 0.1
 _SIMILAR = 0.5  # of the clearest array's speech: any that hears so much may lead
 _LOUDER = 16.0  # in power: speech so far above all that another array hears is not that array's
 _OWN_SPEECH = 4  # frames of such speech that earn a channel its place
@@ -81,9 +84,8 @@ def _choose(reader: Reader, audio: np.ndarray, origin: int, repairs: list[Repair
             repairs[index].rows,
         ),
     )
-    clock = audio[
-        min(repair.rows[0] for repair, heard in zip(repairs, speech, strict=True) if heard or not speech.any())
-    ]
+    working = [scene for scene, heard in zip(scenes, speech, strict=True) if heard or not speech.any()]
+    clock = min(working, key=lambda scene: scene.block.repair.rows)
     chosen: list[Scene] = []
     for index in order:
         if chosen and not _hears_more(scenes[index], chosen):
@@ -94,19 +96,32 @@ def _choose(reader: Reader, audio: np.ndarray, origin: int, repairs: list[Repair
     return chosen
 
 
-def _in_step(reader: Reader, scene: Scene, clock: np.ndarray) -> Scene:
+def _in_step(reader: Reader, scene: Scene, clock: Scene) -> Scene:
+    """The scene on another's clock, if the two hear the same sound at different times."""
     block = scene.block
-    lag = microphones.lag(clock, block.audio[0])
-    if lag is None or abs(lag) <= microphones.MAX_DELAY * SAMPLING_RATE:
+    lag = 0 if scene is clock else microphones.lag(clock.block.audio[0], block.audio[0])
+    if abs(lag) <= _IN_STEP:
         return scene
-    return Scene(
-        Block.of(reader.read_padded(block.origin + lag, block.end + lag), block.origin, replace(block.repair, lag=lag))
-    )
+    audio = reader.read_padded(block.origin + lag, block.end + lag)
+    moved = Scene(Block.of(audio, block.origin, replace(block.repair, lag=lag)))
+    return moved if _likeness(moved.block, clock.block) > _SAME_SOUND else scene
+
+
+def _likeness(a: Block, b: Block) -> float:
+    """The correlation of two blocks' changes in level, over a syllable's time."""
+    levels = (np.log(each.band_powers[0, SPEECH_BANDS] + _QUIET) for each in (a, b))
+    x, y = ((each[:, _SYLLABLE:] - each[:, :-_SYLLABLE]).ravel() for each in levels)
+    return float(x @ y / (np.linalg.norm(x) * np.linalg.norm(y) + floors.WEIGHT))
 
 
 def _hears_more(scene: Scene, others: list[Scene]) -> bool:
-    known = sum(other.presence.powers * (other.block.level / max(scene.block.level, 1e-15)) ** 2 for other in others)
-    speech = scene.presence.direct[SPEECH_BANDS]
-    new = speech > _LOUDER * np.asarray(known)[SPEECH_BANDS] + floors.POWER
-    amplitudes = np.sqrt(speech)
-    return int((scene.presence.speaking & (2 * (amplitudes * new).sum(0) > amplitudes.sum(0))).sum()) >= _OWN_SPEECH
+    """Whether some of a scene's speech stands far above all that the others hear, allowing for a fainter channel."""
+    presence, scale = scene.presence, max(scene.block.level, 1e-15)
+    if presence.speaking.sum() < _OWN_SPEECH:
+        return False
+    known = np.sum([other.presence.powers * (other.block.level / scale) ** 2 for other in others], 0) + floors.POWER
+    known, speech, total = (
+        each[SPEECH_BANDS][:, presence.speaking] for each in (known, presence.direct, presence.powers)
+    )
+    new, amplitudes = speech > _LOUDER * min(1.0, float(np.median(total / known))) * known, np.sqrt(speech)
+    return int((2 * (amplitudes * new).sum(0) > amplitudes.sum(0)).sum()) >= _OWN_SPEECH

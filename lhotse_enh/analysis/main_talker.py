@@ -28,7 +28,7 @@ def rank(scene: Scene, listener: Listener | None) -> Talkers:
     windows = np.sort(sounding[np.argsort(-loudness)[: max(_FEWEST, round(_HEARD * len(sounding)))]])
     sample = np.hstack([audio[:, start : start + WINDOW] for start in WINDOW * windows])
     sample, delays = at_unit_level(sample)[0], talkers.delays[contenders]
-    levels = [listener.speech_level(listener.framing.steer(sample, each)) for each in delays]
+    levels = listener.speech_levels(listener.framing.steer_each(sample, delays))
     order = np.arange(len(talkers.shares))
     order[contenders] = contenders[np.argsort(-front_bonus(delays) * levels, kind="stable")]
     return replace(

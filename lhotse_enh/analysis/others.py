@@ -1,6 +1,6 @@
-"""Whose speech is this, if it is not in the output?"""
+"""Voices other than the one that is kept: where they are, and whether they only run on in the background."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lhotse_enh.audio.stretches import runs
 from lhotse_enh.dsp import floors, mel
 
 _COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
+_EXPLAINED = 0.5  # the share of a bin that a beam must take for it to be that direction's
 _LONGEST_PAUSE = 40  # frames: whoever talks alone for longer has taken a turn
 _EDGE = 10  # frames from either end of the recording
 _ECHOES = 0.25  # a direction's activity is at least this quantile of its ratio to the others', by their echoes alone
@@ -28,6 +29,16 @@ def source_of(scene: Scene, frames: np.ndarray, output: np.ndarray) -> np.ndarra
     weights = presence.weights[frames] * (mel.spreading(FRAMING.num_bins, NUM_BANDS) @ missing**2).T
     lags, heights = locate(scene.block.spectra.compress(frames, 1), weights, np.zeros(len(weights), int), 1)
     return LAGS[lags[0]] if heights[0] > _COHERENT * weights.sum() else None
+
+
+def beside(scene: Scene, known: Iterable[np.ndarray]) -> np.ndarray:
+    """The direction of a soft voice under louder ones, from the bins that none of the ``known`` directions explains."""
+    spectra, weights = scene.block.spectra, scene.presence.weights
+    units = spectra / (np.abs(spectra) + floors.POWER)
+    for delays in known:
+        agreement = np.abs((units * FRAMING.alignment(delays)[:, None]).mean(0)) ** 2
+        weights = weights * (agreement < _EXPLAINED)
+    return LAGS[locate(spectra, weights, np.zeros(len(weights), int), 1)[0][0]]
 
 
 def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> bool:

@@ -49,9 +49,11 @@ class Planner:
     def __iter__(self) -> Iterator[list[tuple[Plan, Scene]]]:
         """For each of consecutive stretches, a plan for each array in use, with the scene that it was made from."""
         for part in self._parts():
-            plans = [self._plan(scene, part.start, part.stop) for scene in part.scenes]
+            theirs = self.timeline.rows_of_others(part.start, part.stop)
+            scenes = [scene for scene in part.scenes if not set(scene.block.repair.rows) <= theirs] or part.scenes
+            plans = [self._plan(scene, part.start, part.stop) for scene in scenes]
             plans[0] = replace(plans[0], left_out=tuple(sorted(part.left_out.items())))
-            yield list(zip(plans, part.scenes, strict=True))
+            yield list(zip(plans, scenes, strict=True))
 
     @cached_property
     def target_speaks(self) -> bool:

@@ -29,6 +29,7 @@ class Presence:
     powers: np.ndarray  # the mean over the microphones
     mask: np.ndarray  # the speech's share of that
     peaks: np.ndarray  # (frames,) the power of the loudest sound near by, on both sides
+    quiet: np.ndarray  # (frames,) bool: that is far below the block's loudest
 
     @cached_property
     def direct(self) -> np.ndarray:
@@ -68,15 +69,17 @@ def detect(block: Block) -> Presence:
     """The network takes what is far quieter than the rest for background, so quiet stretches are turned up first."""
     powers = block.band_powers.mean(0)
     mask, peaks, sounding = np.zeros_like(powers), np.zeros(powers.shape[1], f32), block.sounding
+    quiet = np.zeros_like(sounding)
     if sounding.any():
         heard = powers.compress(sounding, 1)
         peaks[sounding] = near = _bridge_pauses(heard[SPEECH_BANDS].mean(0)) + f32(floors.POWER)
         loud = np.partition(near, index := len(near) * 9 // 10)[index]
         boost = (loud / f32(_USUAL_RANGE) / near).clip(1, _MAX_BOOST)
+        quiet[sounding] = boost > 1
         boost *= f32(sounding.mean() * near.sum() / (near @ boost))  # back to unit level, digital silence aside
         levels = 0.3 * np.log(heard * boost + f32(floors.POWER)) + 1
         mask[:, sounding] = maps.mask_gains(_network().stage.infer(levels[None])[0][0], 0.0, False)
-    return Presence(powers, mask, peaks)
+    return Presence(powers, mask, peaks, quiet)
 
 
 def _bridge_pauses(powers: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from lhotse_enh.analysis.localisation import ACTIVE, WINDOW, Talkers
 from lhotse_enh.analysis.main_talker import rank
+from lhotse_enh.analysis.others import beside
 from lhotse_enh.analysis.plan import SECOND_VOICE, Span, distance, same_place
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.analysis.timeline import Timeline
@@ -21,6 +22,7 @@ _LEAST = SAMPLING_RATE // 4
 _REACH = 120 * SAMPLING_RATE  # how far off to look for it
 _PAUSE = SAMPLING_RATE  # turns from one place with less between them share a span
 _MAX_OTHERS = 4  # overlapping speakers whose directions are ruled out
+_MAX_TURNS = 8  # of a speaker who is never alone, that are heard together
 _CLEARLY = 2.0  # how much better one voice must fit a turn's times than the next
 _NEVER_ALONE = "its speaker is never heard alone"
 _NO_TELLING = "nothing tells its speaker from another, so both voices are kept"
@@ -66,13 +68,21 @@ class Speakers:
         if (alone := self._alone(turn)) is not None:
             return [alone.delays[0]], SECOND_VOICE if alone.contested else None
         start, stop = self._nearby(turn)
-        found = Scene(Block.of(self._read(start, min(stop, start + 4 * _ENOUGH)))).talkers.delays
+        scene = Scene(Block.of(self._read(start, min(stop, start + 4 * _ENOUGH))))
+        found = scene.talkers.delays
         others = {timeline.speakers[other]: self._alone(other) for other in timeline.overlapping(turn)[:_MAX_OTHERS]}
         known = [each.delays[0] for each in others.values() if each is not None]
         free = [each for each in found if not any(same_place(each, other, 2) for other in known)]
         free = free[: 1 + len(others) - len(known)]
-        if len(free) < 2:
-            return [free[0] if free else found[0]], _NEVER_ALONE
+        if not free:  # too soft to stand out in one turn, so all the speaker's turns near by are heard together
+            own = np.flatnonzero(
+                (timeline.speakers == timeline.speakers[turn]) & (timeline.shared(start - _REACH, stop + _REACH) > 0)
+            )
+            nearest = timeline.bounds[own[np.argsort(np.abs(timeline.bounds[own, 0] - start))[:_MAX_TURNS]]]
+            audio = np.hstack([self._read(first, min(last, first + _ENOUGH)) for first, last in nearest.tolist()])
+            free = [beside(Scene(Block.of(audio)), known or found[:1])]
+        if len(free) == 1:
+            return free, _NEVER_ALONE
         fits = np.array([self._fit(each, timeline.speakers[turn]) for each in free])
         likely = [
             each for each, fit in zip(free, fits, strict=True) if fits.max() < ACTIVE / 2 or _CLEARLY * fit > fits.max()

@@ -47,6 +47,12 @@ class Timeline:
         named = {tuple(self._rows[turn]) for turn in self.kept(start, stop)}
         return list(named.pop()) if len(named) == 1 else []
 
+    def rows_of_others(self, start: int, stop: int) -> set[int]:
+        """The microphones that only unwanted turns name, such as the far side of a call."""
+        ours = [self._rows[turn] for turn in self.kept(start, stop)]
+        theirs = {row for rows, keep in zip(self._rows, self._keep, strict=True) if not keep for row in rows}
+        return theirs.difference(*ours) if ours and all(ours) else set()
+
     def _stretches(self, turns: np.ndarray) -> tuple[Stretch, ...]:
         return tuple((start, stop) for start, stop in self.bounds[turns].tolist())
 

@@ -27,7 +27,6 @@ _CLIPPED, _MORE_CLIPPED = 0.02, 4.0  # the share of samples at the peak, and how
 _MAX_GAIN_GAP = 4.0  # in power; a head's shadow is less than this at low frequencies
 _FAINT = 30.0  # in power; turning a microphone up further mostly turns up its own noise
 _INVERTED = -0.2  # the mean cosine of the phase difference
-_CLEAR_PEAK = 8.0  # standard deviations; chance reaches about 4.5 among so many lags
 
 
 @dataclass(frozen=True)
@@ -62,15 +61,13 @@ def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
     return Verdict(arrays, faults)
 
 
-def lag(first: np.ndarray, other: np.ndarray) -> int | None:
-    """The samples by which ``other`` runs behind ``first``, by GCC-PHAT, or None if they share no sound."""
+def lag(first: np.ndarray, other: np.ndarray) -> int:
+    """The samples by which ``other`` runs behind ``first``, by GCC-PHAT. It is chance if they share no sound."""
     reach = min(MAX_LAG, len(first) // 2)
     size = fft.next_fast_len(len(first) + reach, real=True)
     cross = fft.rfft(other, size) * fft.rfft(first, size).conj()
     correlation = np.abs(np.roll(fft.irfft(cross / (np.abs(cross) + 1e-20), size), reach)[: 2 * reach + 1])
-    return (
-        int(correlation.argmax()) - reach if correlation.max() ** 2 > _CLEAR_PEAK**2 * np.mean(correlation**2) else None
-    )
+    return int(correlation.argmax()) - reach
 
 
 def _within(hertz: np.ndarray, band: tuple[float, float]) -> slice:

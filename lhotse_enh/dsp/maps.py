@@ -44,7 +44,7 @@ def single_bins(num_bins: int) -> Bands:
 def bands_in_use(powers: np.ndarray) -> int:
     """How many of a power map's rows the audio reaches. Audio from a lower sampling rate leaves the top ones empty."""
     means = powers.mean(1)
-    heard = np.flatnonzero(means > floors.EMPTY_BAND * np.median(means[: len(means) // 2]))
+    heard = np.flatnonzero(means > floors.EMPTY_BAND * np.sort(means[: len(means) // 2])[len(means) // 4])
     return len(means) if not len(heard) or heard[-1] == len(means) - 1 else max(int(heard[-1]), 2)  # less the edge's
 
 
@@ -129,12 +129,19 @@ def pool_power(beam: np.ndarray, gains: np.ndarray, bands: Bands) -> np.ndarray:
     return out
 
 
+@kernel
 def at_frames(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     """A map's columns at fractional ``places``: linear between its frames, and constant past both ends."""
-    places = places.clip(0, values.shape[1] - 1)
-    before = places.astype(int)
-    share = (places - before).astype(f32)
-    return values.take(before, 1) * (1 - share) + values.take(before + 1, 1, mode="clip") * share
+    out, last = np.empty((len(values), len(places)), f32), values.shape[1] - 1
+    before, shares = np.empty(len(places), np.uint64), np.empty(len(places), f32)
+    for column in range(len(places)):
+        place = min(max(places[column], 0), last)
+        before[column], shares[column] = int(place), place - int(place)
+    for row in range(len(values)):
+        for column in range(len(places)):
+            low, high = values[row, before[column]], values[row, min(before[column] + np.uint64(1), np.uint64(last))]
+            out[row, column] = low + (high - low) * shares[column]
+    return out
 
 
 def smooth(values: np.ndarray, reach: int) -> np.ndarray:

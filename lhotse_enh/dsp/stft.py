@@ -69,14 +69,26 @@ class Framing:
         if delays.ndim > 1:
             moves = np.r_[True, (delays[1:] != delays[:-1]).any(1)]
             delays, places = delays[moves], np.cumsum(moves) - 1
-        alignment = self.alignment(np.atleast_2d(delays))
-        if len(audio) > MAX_CHANNELS:
-            alignment /= np.bincount(groups)[groups, None]
+        alignment = self._shared(self.alignment(np.atleast_2d(delays)), groups)
         stft = np.empty((self.num_bins, groups[-1] + 1, 2, count), f32)
         for first in range(0, count, _BATCH):
             spectra = self.spectra(audio, first, min(_BATCH, count - first), origin)
             _to_stft(spectra, alignment, places[first:], groups, stft, first)
         return stft
+
+    def steer_each(self, audio: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """``steer`` for each of (directions, channels) delays, from one transform."""
+        count, groups = self.num_frames(audio.shape[1]), channel_groups(len(audio))
+        spectra, alignment = self.spectra(audio, 0, count), self._shared(self.alignment(directions), groups)
+        stfts = np.empty((len(directions), self.num_bins, groups[-1] + 1, 2, count), f32)
+        for index, stft in enumerate(stfts):
+            _to_stft(spectra, alignment, np.full(count, index), groups, stft, 0)
+        return stfts
+
+    @staticmethod
+    def _shared(alignment: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Scaled so that the microphones of a group are averaged."""
+        return alignment if len(groups) <= MAX_CHANNELS else alignment / np.bincount(groups)[groups, None].astype(f32)
 
     def overlap_add(self, beam: np.ndarray, gains: np.ndarray, audio: np.ndarray, origin: int = 0) -> None:
         """Add the windowed frames of a (bins, 2, frames) beam times its gains into ``audio``."""

@@ -27,6 +27,7 @@ from lhotse_enh.methods.base import Estimate, Method
 AIMED_AGAIN, ONE_MICROPHONE, MASKED = "aimed again", "one microphone", "one microphone, lightly cleaned"
 
 _LOST = 0.25  # of a frame's speech, in amplitude; methods keep over twice this of a talker at whom they are aimed
+_LOST_IF_QUIET = 0.45  # in a quiet turn a method fails by degrees, and is relieved sooner
 _SMEAR = 2  # frames either way over which a method's longer frames spread a sound
 _LEAST = 4  # lost frames that count: a syllable
 _WORTH_A_RUN = 8  # lost frames; fewer give no direction, and go straight to the last remedy
@@ -67,7 +68,7 @@ class Guarantee:
     def kept(self, output: np.ndarray | None = None) -> np.ndarray:
         """Flags the watched frames whose speech is in the output."""
         heard = np.sqrt((self.output if output is None else output)[SPEECH_BANDS])
-        return self.speech & (np.minimum(heard, self._amplitudes).sum(0) > _LOST * self._amplitudes.sum(0))
+        return self.speech & (np.minimum(heard, self._amplitudes).sum(0) > self._needed)
 
     def missing(self) -> np.ndarray:
         """Flags the frames of lost speech that no unwanted talker accounts for."""
@@ -104,6 +105,10 @@ class Guarantee:
     @cached_property
     def _amplitudes(self) -> np.ndarray:
         return np.sqrt(maps.smooth(self.scene.presence.direct[SPEECH_BANDS], _SMEAR) / f32(2 * _SMEAR + 1))
+
+    @cached_property
+    def _needed(self) -> np.ndarray:
+        return np.where(self.scene.presence.quiet, _LOST_IF_QUIET, _LOST) * self._amplitudes.sum(0)
 
     def _widened(self, stretch: Stretch, kept: np.ndarray) -> Span:
         """The span of some lost frames, out to the speech that was kept. It has the direction that was planned."""
@@ -146,13 +151,13 @@ class Guarantee:
     def _one_microphone(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback] | None:
         if frames.sum() < _WORTH_A_RUN:
             return None
-        row, span = self.best_microphone(frames), replace(span, delays=np.zeros(2))
+        row = self.best_microphone(frames)
         aimed = aim(self.scene.block, span, self.method.framing, [row, row], self._levelling(frames, span))
         return aimed.run(self.method), Fallback(span, ONE_MICROPHONE, (int(self.plan.microphones.channels[row]),))
 
     def _masked(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback]:
         """The presence network's own mask, which by its nature keeps what that network hears."""
-        row, span = self.best_microphone(frames), replace(span, delays=np.zeros(1))
+        row = self.best_microphone(frames)
         aimed = aim(self.scene.block, span, self.method.framing, [row])
         mask = maps.smooth(self.scene.presence.mask, 1).clip(_MASK_FLOOR, 1)
         piece = aimed.piece(Estimate(maps.delay_and_sum(aimed.steered.stft))).scaled(mask)

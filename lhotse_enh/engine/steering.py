@@ -67,7 +67,7 @@ class Aimed:
 def aim(
     block: Block, span: Span, framing: Framing, rows: list[int] | None = None, gains: np.ndarray | None = None
 ) -> Aimed:
-    """Steer the block's microphones, or some ``rows`` of them, after amplitude ``gains`` for each of its frames."""
+    """Steer the block's microphones, or take some ``rows`` of them unsteered, after amplitude ``gains`` for each of its frames."""
     margin = SUPERVISED_MARGIN if span.silent else MARGIN
     first, last = with_context(span.start, span.stop, margin, block.origin, block.end)
     audio, level = block.part(first, last), 1.0
@@ -79,6 +79,7 @@ def aim(
         audio, level = at_unit_level(audio)
     centres = first + framing.shift * np.arange(framing.num_frames(last - first))
     delays = span.delays if span.track is None else span.track.take((centres - block.origin) // WINDOW, 0, mode="clip")
+    delays = delays if rows is None else np.zeros(len(rows))
     stft, sounding = framing.steer(audio, delays), framing.sounding(audio, len(centres))
     if not sounding.any():
         sounding[0] = True

@@ -69,8 +69,8 @@ class Listener(Protocol):
     @property
     def framing(self) -> Framing: ...
 
-    def speech_level(self, stft: np.ndarray) -> float:
-        """The amplitude of the speech that comes from where ``stft`` is steered, on a scale of its own."""
+    def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
+        """The amplitude of the speech that comes from where each STFT is steered, on a scale of its own."""
 
 
 @dataclass(frozen=True)

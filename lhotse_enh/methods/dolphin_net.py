@@ -53,11 +53,13 @@ class DolphinNet:
         gains = maps.mask_gains(evidence, self.gain_floor, False)
         return Estimate(beam, gains, level=spatial.level_gain(statistics)).with_floor(self.noise_floor)
 
-    def speech_level(self, stft: np.ndarray) -> float:
+    def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
         """From the first stage alone. The mask's high power leaves out the bands of which it is unsure."""
-        seen = _steered_maps(stft, maps.mel_bands(len(stft), self.network.settings.num_bands))
-        masks = maps.mask_gains(self.network.prior.infer(seen)[0][0], 0.0, False)
-        return float(np.linalg.norm(np.exp((seen[0] - 1) / 0.6) * masks**2))  # undoes the scale of the level map
+        bands = maps.mel_bands(stfts.shape[1], self.network.settings.num_bands)
+        seen = np.stack([_steered_maps(stft, bands) for stft in stfts])
+        masks = maps.mask_gains(self.network.prior.infer(seen)[0], 0.0, False)[:, 0]
+        amplitudes = np.exp((seen[:, 0] - 1) / 0.6)  # undoes the scale of the level map
+        return np.linalg.norm(amplitudes * masks**2, axis=(1, 2))
 
 
 @inline

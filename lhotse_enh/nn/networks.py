@@ -42,7 +42,7 @@ def _linear(layer: nn.Linear, rows: Tensor) -> Tensor:
 
 def _plus(base: Tensor, layer: nn.Linear, rows: Tensor) -> Tensor:
     """``base + layer(rows)`` for a layer with no bias, in one pass."""
-    return functional.linear(rows, layer.weight, base)
+    return torch.addmm(base, rows, layer.weight.T) if rows.ndim == 2 else base + rows @ layer.weight.T
 
 
 class _Block(nn.Module):

@@ -51,7 +51,7 @@ def adapt_model(
 
     def use(_: Cut, reader: Reader) -> None:
         for piece in offline.pieces(Planner(reader, config.target), adaptation.teacher):
-            if len(piece.span.delays) == len(piece.block.audio) and len(piece.block.repair.rows) > 1:
+            if len(piece.block.repair.rows) > 1:
                 adaptation.add(piece)
 
     visit(cuts, channels, "audio", progress, use)

@@ -1,12 +1,13 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from lhotse_enh import make_extractor
 from lhotse_enh.audio.excerpt import Excerpt
-from lhotse_enh.plotting import plot
+from lhotse_enh.plotting import bearings, draw, plot
 from tests.corpora import cli, refusal
-from tests.scenes import RATE, noisy
+from tests.scenes import RATE, desk, noisy, voice
 
 EXAMPLE = Path(__file__).parents[2] / "examples/two-talkers.flac"
 
@@ -24,3 +25,21 @@ def test_command(tmp_path):
     assert "not a picture" in refusal("plot", EXAMPLE, tmp_path / "a.wav")
     assert "has no cut x" in refusal("plot", EXAMPLE, tmp_path / "a.png", "--cut", "x")
     assert "too short" in refusal("plot", EXAMPLE, tmp_path / "a.png", "--start", 100)
+
+
+def test_a_window_shows_what_enhance_writes():
+    audio = desk().place(voice(0, 20), 0, 0, 36) + 0.3 * desk().place(voice(1, 20), 1, 16, 36)
+    extractor = make_extractor(target="first")
+    shown = draw(extractor, Excerpt.whole(audio, RATE), 22.5, 5).samples
+    np.testing.assert_allclose(shown, extractor.enhance(audio, RATE)[round(22.5 * RATE) :][: 5 * RATE], atol=1e-6)
+
+
+def test_seats_round_a_ring_are_told_apart():
+    """The first and the last microphone alone would confuse each seat with its mirror image."""
+    azimuths = np.radians(np.arange(0, 360, 45))
+    delays = -3e-4 * np.cos(azimuths[:, None] - azimuths)
+    angles, unit = bearings(delays - delays[:, :1], delays - delays[:, :1])
+    assert unit == "degrees"
+    np.testing.assert_allclose(np.diff(np.sort(angles)), 45, atol=0.1)
+    pair = np.array([[0, 2e-4], [0, -1e-4]])
+    np.testing.assert_allclose(bearings(pair, pair)[0], [0.2, -0.1])

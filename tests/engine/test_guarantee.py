@@ -1,0 +1,223 @@
+"""Whatever befalls the microphones, the analysis or the method, wanted speech comes out."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+from lhotse_enh import DolphinFbankConfig, OnlineDolphinFbank
+from lhotse_enh.analysis import planner
+from lhotse_enh.analysis.plan import Span
+from lhotse_enh.audio.excerpt import Excerpt, Turn
+from lhotse_enh.engine import mixing, offline
+from lhotse_enh.methods.dolphin_net import DolphinNet
+from tests.scenes import EXTRACTORS, RATE, desk, enhanced, fidelity, hiss, level, lost, voice
+
+each_method = pytest.mark.parametrize("extractor", EXTRACTORS.values(), ids=EXTRACTORS)
+NETWORK = EXTRACTORS["dolphin-net"]
+FAULTS = {  # a microphone's samples in, what is left of them out
+    "dead": lambda row: 0 * row,
+    "stuck": lambda row: 0 * row + 0.1,
+    "20 dB down": lambda row: 0.1 * row,
+    "10 dB down": lambda row: 0.3 * row,
+    "20 dB up": lambda row: 10 * row,
+    "inverted": lambda row: -row,
+    "hiss": lambda row: hiss(len(row), 0.05, 3),
+    "rumble": lambda row: row + lfilter([1], [1, -0.97], hiss(len(row), 0.1, 3)),
+    "crackle": lambda row: row * np.repeat(hiss(len(row) // 500 + 1, 1, 3) > -0.5, 500)[: len(row)],
+    "2 ms late": lambda row: np.roll(row, 32),
+    "10 ms late": lambda row: np.roll(row, 160),
+}
+
+
+def alone(count=2, seconds=6, seat=0):
+    clean = desk(count).place(voice(0, seconds), seat)
+    return clean + hiss(clean.shape), clean[0]
+
+
+def broken(audio, channel, fault, start, stop):
+    audio, part = audio.copy(), slice(round(start * RATE), round(stop * RATE))
+    audio[channel, part] = FAULTS[fault](audio[channel])[part]
+    return audio
+
+
+def whats(record, kind="fallbacks"):
+    return {each["what"] for each in record[kind]}
+
+
+@each_method
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(
+    st.sampled_from([2, 3, 4, 8]),
+    st.integers(0, 7),
+    st.lists(
+        st.tuples(st.integers(0, 6), st.sampled_from(list(FAULTS)), st.floats(0, 5), st.floats(0.05, 6)),
+        min_size=1,
+        max_size=3,
+    ),
+)
+def test_a_lone_talker_outlasts_random_faults(extractor, count, spared, faults):
+    audio, talker = alone(count)
+    for channel, fault, start, length in faults:
+        audio = broken(audio, (spared + 1 + channel % (count - 1)) % count, fault, start, start + length)
+    assert lost(extractor.enhance(audio, RATE), talker) <= 0.05
+
+
+@each_method
+@pytest.mark.parametrize("target", ["front", "first"])
+@pytest.mark.parametrize("fault", ["dead", "20 dB down", "10 ms late"])
+def test_a_fault_costs_no_speech_under_a_given_target(extractor, target, fault):
+    audio, talker = alone(seat=2 if target == "front" else 0)
+    assert lost(extractor.replace(target=target).enhance(broken(audio, 1, fault, 3, 6), RATE), talker) <= 0.03
+
+
+def test_the_record_says_when_a_microphone_was_left_out():
+    audio, talker = alone(4, 12)
+    output, record = enhanced(NETWORK, broken(audio, 2, "dead", 5, 8))
+    assert fidelity(output, talker) > 8 and record["channels_used"] == [0, 1, 2, 3]
+    assert {tuple(each["channels"]) for each in record["left_out"]} == {(2,)}
+    assert 3.5 < record["left_out"][0]["start"] < 5 and 8 < record["left_out"][-1]["end"] < 9.5
+
+
+@pytest.mark.parametrize(("count", "late"), [(2, 1), (2, 0), (4, 3), (4, 0)])
+@pytest.mark.parametrize("milliseconds", [4, 40, 300])
+def test_the_output_stays_in_step_with_the_first_channel(count, late, milliseconds):
+    audio = np.pad(alone(count)[0], ((0, 0), (0, 16 * milliseconds)))
+    audio[late] = np.roll(audio[late], 16 * milliseconds)
+    assert fidelity(NETWORK.enhance(audio, RATE), audio[0]) > 7
+
+
+@each_method
+@pytest.mark.parametrize("crosstalk", [0, 0.1])
+@pytest.mark.parametrize(("second_starts", "gain"), [(4, 1), (2, 1), (0, 0.3)])
+def test_a_call_keeps_both_sides(extractor, crosstalk, second_starts, gain):
+    a, b = np.pad(voice(0), (0, second_starts * RATE)), gain * np.pad(voice(1), (second_starts * RATE, 0))
+    audio = np.stack([a + crosstalk * np.roll(b, 70), b + crosstalk * np.roll(a, 70)]) + hiss((2, len(a)))
+    output, record = enhanced(extractor, audio)
+    assert max(lost(output, a), lost(output, b)) <= 0.04
+    assert min(output @ each / (each @ each) for each in (a, b)) > 0.4
+    assert record["channels_used"] == [0, 1] and record["fallbacks"]
+
+
+def test_a_supervision_that_names_a_side_of_a_call_keeps_that_side():
+    a, b = np.pad(voice(0), (0, 2 * RATE)), np.pad(voice(1), (2 * RATE, 0))
+    turns = [Turn("a", 0, 4, keep=False, rows=(0,)), Turn("b", 2, 6, rows=(1,))]
+    output = enhanced(NETWORK, np.stack([a, b]) + hiss((2, len(a))), turns, 2, 6)[0]
+    assert fidelity(output, b[2 * RATE :]) > 10
+
+
+@each_method
+@pytest.mark.parametrize("supervised", [False, True])
+@pytest.mark.parametrize("seat", [0, 1])
+def test_a_turn_25_db_quieter_survives(extractor, supervised, seat):
+    quiet = 0.056 * desk().place(voice(1), seat, 4, 8)
+    audio = desk().place(voice(0), 0, 0, 8) + quiet + hiss(quiet.shape, 5e-5)
+    output = enhanced(extractor, audio, [Turn("a", 0, 4), Turn("b", 4, 8)] * supervised)[0]
+    assert lost(output, quiet[0]) <= 0.04
+
+
+def back_channels(gain, pause):
+    """A talker, and three words from another seat, each in a pause or over the talk."""
+    starts, word = (
+        [2.2, 5.2, 8.2],
+        voice(1)[(at := RATE + np.abs(voice(1)[RATE:-RATE]).argmax()) - 2400 : at + 4000] * np.hanning(6400) ** 0.2,
+    )
+    talk = voice(0, 11).copy()
+    for start in starts if pause else ():
+        talk[round((start - 0.2) * RATE) : round((start + 0.6) * RATE)] = 0
+    words = gain * sum(desk(4).place(word, 1, start, 11) for start in starts)
+    return desk(4).place(talk, 0) + words + hiss(words.shape), words[0], starts
+
+
+@each_method
+@pytest.mark.parametrize("gain", [0.5, 0.1])
+def test_back_channels_survive(extractor, gain):
+    audio, words, _ = back_channels(gain, pause=True)
+    assert lost(extractor.enhance(audio, RATE), words) <= 0.1
+
+
+@each_method
+@pytest.mark.parametrize("gain", [0.5, 0.1])
+def test_supervised_back_channels_survive_under_another_talker(extractor, gain):
+    audio, words, starts = back_channels(gain, pause=False)
+    for start in starts:
+        turns = [Turn("a", 0, 11, keep=False), *(Turn("b", each, each + 0.4, keep=each == start) for each in starts)]
+        output, record = enhanced(extractor, audio, turns, start, start + 0.4)
+        assert level(output, words[round(start * RATE) :][: len(output)]) > -10
+        assert record["directions"][0]["delays"] == pytest.approx(desk(4).delays[1], abs=6e-5)
+        assert whats(record, "guesses")
+
+
+@each_method
+def test_words_come_through_strong_hum(extractor):
+    audio, talker = alone(4)
+    hum = sum(np.sin(2 * np.pi * 50 * k * np.arange(len(talker)) / RATE + k) / k for k in range(1, 7))
+    assert lost(extractor.enhance(audio + 12 * talker.std() * hum, RATE), talker) <= 0.03
+
+
+def test_a_faint_microphone_is_not_turned_up():
+    audio, talker = alone(5)
+    audio[1] *= 8
+    audio[3] = audio[3] / 8 + hiss(len(talker), 0.003, 5)
+    output, record = enhanced(NETWORK, audio)
+    assert fidelity(output, talker) > 8 and record["channels_used"] == [0, 1, 2, 4]
+
+
+@each_method
+def test_a_plan_that_points_at_nobody_is_put_right(extractor, monkeypatch):
+    monkeypatch.setattr(planner, "follow", lambda _, talkers, start, stop: [Span(start, stop, -talkers.delays[0])])
+    audio, talker = alone()
+    assert lost(extractor.enhance(audio, RATE), talker) <= 0.03
+
+
+def test_a_target_from_which_nobody_speaks_is_reported_and_put_right():
+    audio, talker = alone()
+    output, record = enhanced(NETWORK.replace(target="last"), audio)
+    assert fidelity(output, talker) > 8 and whats(record) == {"aimed again"}
+    assert record["directions"][-1]["delays"] == pytest.approx(desk().delays[0], abs=4e-5)
+
+
+def test_a_target_who_speaks_late_is_waited_for():
+    audio = desk().place(voice(1, 20), 1, 0, 24) + desk().place(voice(0), 0, 20, 24) + hiss((2, 24 * RATE))
+    output, record = enhanced(NETWORK.replace(target="first"), audio)
+    assert level(output[: 19 * RATE], audio[0, : 19 * RATE]) < -20
+    assert record["speech_kept"] < 0.3 and not record["fallbacks"]
+
+
+def test_a_method_that_erases_everything_is_replaced(monkeypatch):
+    method = DolphinNet.__call__
+    monkeypatch.setattr(DolphinNet, "__call__", lambda self, steered: replace(method(self, steered), level=1e-3))
+    audio, talker = alone()
+    output, record = enhanced(NETWORK, audio)
+    assert fidelity(output, talker) > 10 and record["speech_kept"] > 0.98
+    assert whats(record) == {"one microphone, lightly cleaned"}
+
+
+def test_a_voice_in_the_background_stays_out_of_the_pauses():
+    talk = voice(0, 8).copy()
+    talk[3 * RATE : round(3.8 * RATE)] = 0
+    audio = desk().place(talk, 2) + 0.5 * desk().place(voice(1, 8), 1) + hiss((2, 8 * RATE))
+    pause = slice(round(3.2 * RATE), round(3.7 * RATE))
+    assert level(NETWORK.enhance(audio, RATE)[pause], audio[0, pause]) < -15
+
+
+def test_talkers_come_apart_and_add_up_to_the_stream():
+    parts = [desk().place(voice(seat), seat, start, 24) for seat, start in ((0, 0), (1, 4), (0, 20))]
+    excerpt = Excerpt.whole(sum(parts) + hiss(parts[0].shape), RATE)
+    pieces = list(offline.pieces(NETWORK.planner(excerpt), NETWORK.method()))
+    first, second = mixing.by_talker(pieces, excerpt.stop).values()
+    assert fidelity(first, parts[0][0] + parts[2][0]) > 8 and fidelity(second, parts[1][0]) > 8
+    np.testing.assert_allclose(first + second, np.concatenate(list(mixing.waveform(pieces, excerpt.stop))), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("channel", "fault"), [(0, "dead"), (1, "dead"), (1, "20 dB down"), (1, "10 ms late"), (0, "inverted")]
+)
+def test_live_audio_outlasts_a_fault(channel, fault):
+    (audio, talker), online = alone(), OnlineDolphinFbank(DolphinFbankConfig(), keep_audio=True)
+    online.accept_waveform(RATE, broken(audio, channel, fault, 3, 6))
+    online.input_finished()
+    assert lost(online.take_audio(), talker) <= 0.05
