@@ -1,24 +1,29 @@
-"""How kernels are compiled, and float32 functions without calls or branches, so that loops over them vectorise.
+"""How kernels are compiled, and float32 functions without calls or branches, so that loops over them vectorise."""
 
-numba's cache notices a change to a kernel's own file only. After editing one that others call, delete
-``__pycache__``.
-"""
-
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numba.extending
 import numpy as np
 
+from lhotse_enh.dsp.kernel_cache import cache_for
+
 f32 = np.float32
 
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
 _INLINE_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False}
 intrinsic: Any = numba.extending.intrinsic
-kernel = numba.njit(cache=True, **_OPTIONS)
 # For kernels to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,
 # a view costs no atomic reference count, and those would take as long as a short row's arithmetic.
 inline = numba.njit(**_INLINE_OPTIONS)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiled at its first call, and cached on disk where that is possible."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    compiled._cache = cache_for(function)
+    return compiled
 
 
 def _bitcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
