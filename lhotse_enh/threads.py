@@ -1,27 +1,61 @@
 """Holding the numerical libraries to one thread."""
 
 import functools
+import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 
 @functools.lru_cache(maxsize=1)
-def _pools(_num_modules: int) -> ThreadpoolController:
+def _pools(_num_modules: int) -> tuple[ThreadpoolController, ThreadpoolController]:
     """The search takes milliseconds, so it is repeated only after an import, which may have brought another pool."""
-    return ThreadpoolController()
+    pools = ThreadpoolController()
+    return pools.select(user_api="blas"), pools.select(user_api="openmp")
+
+
+class _Shared:
+    """BLAS's limit and torch's default are the whole process's.
+
+    A thread that comes in while another holds them would note the limit of one as the one to restore. So the first
+    thread in notes them, and each restores those as it leaves.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.holders, self.torch_threads = threading.Lock(), 0, 1
+        self.blas_limits: dict[ThreadpoolController, Any] = {}
+
+
+_shared = _Shared()
+_own = threading.local()
+os.register_at_fork(after_in_child=lambda: setattr(_shared, "lock", threading.Lock()))
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """The matrices here are too small to share out, and threads in several jobs fight for the cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    blas, openmp = _pools(len(sys.modules))
+    nested, _own.inside = getattr(_own, "inside", False), True
+    with _shared.lock:
+        threads = torch.get_num_threads()  # a thread's first call also takes the default for its own
+        if not _shared.holders:
+            _shared.torch_threads, _shared.blas_limits = threads, {}
+        _shared.holders += 1
+        _shared.blas_limits.setdefault(blas, blas.limit(limits=1))
+        torch.set_num_threads(1)
     try:
-        with _pools(len(sys.modules)).limit(limits=1):
+        with openmp.limit(limits=1):
             yield
     finally:
-        torch.set_num_threads(threads)
+        with _shared.lock:
+            _own.inside = nested
+            _shared.holders -= 1
+            if not nested:
+                torch.set_num_threads(_shared.torch_threads)
+                for limit in reversed(_shared.blas_limits.values()):
+                    limit.restore_original_limits()
