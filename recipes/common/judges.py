@@ -19,6 +19,12 @@ _MIN_TOKENS, _TOKENS_A_SECOND = 56, 5  # where a decoding loop is cut off
 _MIN_SAMPLES = 400  # one frame of wav2vec2
 
 
+def precision() -> torch.dtype:
+    """bfloat16 where the CPU has instructions for it. Emulated, it is many times slower than float32."""
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
 @functools.cache
 def _pretrained(name: str, network: str, text: str) -> tuple[Any, Any]:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")  # or every new length keeps its kernels
@@ -27,7 +33,7 @@ def _pretrained(name: str, network: str, text: str) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model = getattr(transformers, network).from_pretrained(name)
-    return model.to(torch.bfloat16).eval(), getattr(transformers, text).from_pretrained(name)
+    return model.to(precision()).eval(), getattr(transformers, text).from_pretrained(name)
 
 
 def wav2vec2(waves: Sequence[np.ndarray]) -> list[str]:
@@ -37,7 +43,7 @@ def wav2vec2(waves: Sequence[np.ndarray]) -> list[str]:
     for wave in waves:
         standard = np.pad((wave - wave.mean()) / (wave.std() + 1e-7), (0, max(0, _MIN_SAMPLES - len(wave))))
         with torch.inference_mode():
-            (logits,) = model(torch.tensor(standard[None], dtype=torch.bfloat16)).logits
+            (logits,) = model(torch.tensor(standard[None], dtype=precision())).logits
         transcripts.append(tokenizer.decode(logits.argmax(dim=1)))
     return transcripts
 
@@ -51,7 +57,7 @@ def whisper(waves: Sequence[np.ndarray]) -> list[str]:
         spectra = processor(levelled, sampling_rate=RATE, return_tensors="pt").input_features
         limit = max(_MIN_TOKENS, _TOKENS_A_SECOND * max(map(len, levelled)) // RATE)
         with torch.inference_mode():
-            tokens = model.generate(spectra.to(torch.bfloat16), max_new_tokens=limit)
+            tokens = model.generate(spectra.to(precision()), max_new_tokens=limit)
         transcripts.extend(processor.batch_decode(tokens, skip_special_tokens=True))
     return transcripts
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from lhotse import CutSet
 
 from lhotse_enh import DolphinFbank, InputError, SimulateArray, read_cuts
@@ -97,3 +98,10 @@ def test_a_bad_scene_is_refused(tmp_path, spoil, message):
     with pytest.raises(InputError, match=message) as caught:
         read_scene(tmp_path, clean=True, snr=True)
     assert str(tmp_path) in str(caught.value)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_the_judges_use_bfloat16_only_where_the_cpu_has_it(monkeypatch, native):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    assert judges.precision() == (torch.bfloat16 if native else torch.float32)
