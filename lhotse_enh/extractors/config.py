@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal, Self
 from lhotse_enh.errors import InputError
 
 TARGETS = ("auto", "front", "first", "last")
+KALDI_SCALE = 32768.0  # the sample scale at which Kaldi is followed, where it and lhotse differ
 MAX_DELAY = 0.01  # seconds between given arrival times
 
 
@@ -52,6 +53,13 @@ class FbankOptions:
         "sample_scale": (1e-6, 2.0**31),
     }
 
+    _named = frozenset[str]()
+
+    def __new__(cls, **settings: Any) -> Self:
+        config = super().__new__(cls)
+        config._named = frozenset(settings)
+        return config
+
     def __post_init__(self) -> None:
         for field in fields(self):
             value = _checked(field.name, getattr(self, field.name), field.type)
@@ -78,7 +86,9 @@ class FbankOptions:
     @property
     def lead(self) -> int:
         """How far the first frame starts before the first sample."""
-        return 0 if self.snip_edges else (self.window - self.hop) // 2
+        if self.snip_edges:
+            return 0
+        return self.window // 2 - self.hop // 2 if self.sample_scale == KALDI_SCALE else (self.window - self.hop) // 2
 
     @property
     def top_freq(self) -> float:
@@ -101,6 +111,11 @@ class FbankOptions:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were named, even at their defaults, or that have been changed since."""
+        default = {field.name: field.default for field in fields(self)}
+        return {key: value for key, value in self.to_dict().items() if key in self._named or value != default[key]}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:

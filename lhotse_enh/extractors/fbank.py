@@ -9,16 +9,18 @@ import numpy as np
 import torch
 from lhotse.features.kaldi.layers import Wav2LogFilterBank
 
-from lhotse_enh.extractors.config import FbankOptions
+from lhotse_enh.extractors.config import KALDI_SCALE, FbankOptions
 
 FLOOR = np.finfo(np.float32).eps  # lhotse's floor on a band's power
 _BATCH = 128  # frames at once, few enough to stay in the cache
 
 
 @functools.lru_cache(maxsize=16)
-def _layer(**options: Any) -> Wav2LogFilterBank:
+def _layer(as_kaldi: bool, **options: Any) -> Wav2LogFilterBank:
     with warnings.catch_warnings(action="ignore"):  # lhotse warns of snip_edges; the padding is done here
         layer = Wav2LogFilterBank(**options, snip_edges=True)
+    if as_kaldi and options["window_type"] == "blackman":  # lhotse's is periodic
+        layer.wav2win._window.data = torch.blackman_window(len(layer.wav2win._window), periodic=False)
     return layer
 
 
@@ -27,7 +29,7 @@ class FbankStream:
 
     def __init__(self, options: FbankOptions) -> None:
         self.options = options
-        self._layer = _layer(**options.layer_arguments())
+        self._layer = _layer(options.sample_scale == KALDI_SCALE, **options.layer_arguments())
         self._buffer = np.empty(0, np.float32)
         self._unpadded = options.lead > 0
         self._num_samples = self._num_frames = 0

@@ -41,6 +41,10 @@ class OnlineDolphinFbank:
         return self.config.num_features
 
     @property
+    def frame_shift_in_seconds(self) -> float:
+        return self.config.frame_shift
+
+    @property
     def num_frames_ready(self) -> int:
         """Popped frames count too: a frame keeps its index."""
         return self._popped + len(self._frames)

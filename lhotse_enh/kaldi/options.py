@@ -12,8 +12,8 @@ import scipy.fft
 from lhotse_enh.corpus.text import read_lines
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
+from lhotse_enh.extractors.config import KALDI_SCALE
 
-_SAMPLE_SCALE = 32768.0
 _ENERGY_FLOOR = float(np.finfo(np.float32).eps)
 
 
@@ -27,11 +27,16 @@ def _number(text: str) -> float:
     return value
 
 
+def _seconds(milliseconds: str) -> float:
+    """Rounded up by a hair, or 9 ms at 16 kHz would be 143.99 samples, and so 143."""
+    return math.nextafter(_number(milliseconds) / 1000, math.inf)
+
+
 _Options = dict[str, tuple[str, Callable[[str], Any]]]  # Kaldi's name: the setting, and how its value is read
 _OPTIONS: _Options = {
     "sample-frequency": ("sampling_rate", lambda text: round(_number(text))),
-    "frame-length": ("frame_length", lambda text: _number(text) / 1000),
-    "frame-shift": ("frame_shift", lambda text: _number(text) / 1000),
+    "frame-length": ("frame_length", _seconds),
+    "frame-shift": ("frame_shift", _seconds),
     "round-to-power-of-two": ("round_to_power_of_two", _boolean),
     "remove-dc-offset": ("remove_dc_offset", _boolean),
     "preemphasis-coefficient": ("preemph_coeff", _number),
@@ -63,18 +68,15 @@ class KaldiFeatures:
     def create(
         cls, extractor: ArrayExtractor, conf: str | Path | None, mfcc: bool, num_mel_bins: int | None
     ) -> "KaldiFeatures":
-        """Kaldi's defaults replace lhotse's. Other settings of the extractor, then ``conf``, then the bins win."""
+        """Kaldi's defaults replace lhotse's. Settings given to the extractor, then ``conf``, then the bins win."""
         kaldi = {"snip_edges": True, "high_freq": 0.0, "energy_floor": _ENERGY_FLOOR}
         kaldi |= {"num_mel_bins": 23, "use_energy": True} if mfcc else {}
-        default = type(extractor.config)()
-        settings: dict[str, Any] = {
-            key: value for key, value in kaldi.items() if getattr(extractor.config, key) == getattr(default, key)
-        }
+        settings: dict[str, Any] = {key: value for key, value in kaldi.items() if key not in extractor.config.given()}
         settings |= read_conf(Path(conf), mfcc) if conf else {}
         settings |= {} if num_mel_bins is None else {"num_mel_bins": num_mel_bins}
         num_ceps, lifter = settings.pop("num_ceps", 13), settings.pop("lifter", cls.lifter)
         try:
-            extractor = extractor.replace(**settings, sample_scale=_SAMPLE_SCALE)
+            extractor = extractor.replace(**settings, sample_scale=KALDI_SCALE)
             if mfcc and not 0 < num_ceps <= extractor.config.num_mel_bins:
                 raise InputError(f"num-ceps is {num_ceps}; give 1 to {extractor.config.num_mel_bins}, the mel bins")
         except InputError as error:

@@ -70,3 +70,7 @@ def test_frames_keep_their_indices_and_misuse_is_refused():
     assert online.is_last_frame(49)
     with pytest.raises(InputError, match="finished"):
         online.accept_waveform(RATE, audio)
+
+
+def test_the_frame_shift_is_a_property_as_in_kaldi_native_fbank():
+    assert OnlineDolphinFbank(DolphinFbankConfig(frame_shift=0.02)).frame_shift_in_seconds == 0.02
