@@ -47,6 +47,9 @@ class ArrayExtractor(FeatureExtractor):
     scale = staticmethod(Fbank.scale)
 
     def __init_subclass__(cls) -> None:
+        if "key" not in vars(cls):  # or a stored config would bring back the parent
+            cls.key = f"{cls.__module__}.{cls.__qualname__}"
+            FEATURE_EXTRACTORS[cls.key] = cls
         FEATURE_EXTRACTORS.setdefault(cls.key, cls)
 
     def __init__(self, config: ArrayConfig | None = None) -> None:
@@ -84,7 +87,7 @@ class ArrayExtractor(FeatureExtractor):
 
     def replace(self, **settings: Any) -> Self:
         """A copy with some settings changed."""
-        return type(self)(self.config_type.from_dict(self.config.to_dict() | settings))
+        return type(self)(self.config_type.from_dict(self.config.given() | settings))
 
     def fingerprint(self) -> str:
         """Equal for extractors that give equal output: covers the settings and the models' content."""
@@ -126,9 +129,11 @@ class ArrayExtractor(FeatureExtractor):
     def extract_from_samples_and_store(
         self, samples: np.ndarray, storage: Any, sampling_rate: int, *args: Any, **kwargs: Any
     ) -> Features:
-        if round(self.frame_shift * sampling_rate, 9) % 1:  # lhotse takes no fractional hop, as 10 ms at 22.05 kHz is
-            reader = Reader(whole(samples, sampling_rate), self.config.sampling_rate)
-            samples, sampling_rate = reader.read(0, samples.shape[-1] * reader.rate // sampling_rate), reader.rate
+        if round(self.frame_shift * sampling_rate, 9) % 1:  # a cut takes its rate from its features, if it has any
+            raise InputError(
+                f"lhotse cannot describe a shift of {self.frame_shift:g} s at {sampling_rate} Hz. "
+                f"Call cuts.resample({self.config.sampling_rate}) first, or use EnhanceFeatures."
+            )
         return super().extract_from_samples_and_store(samples, storage, sampling_rate, *args, **kwargs)
 
     def audio_blocks(self, excerpt: Excerpt, record: Record | None = None) -> Iterator[np.ndarray]:
@@ -190,6 +195,11 @@ def whole(samples: Samples, sampling_rate: int) -> Excerpt:
     if array.dtype.kind not in "fi":
         raise InputError(f"The audio's samples are of type {array.dtype}. Pass floats, or signed integers.")
     if array.dtype.kind == "i":
+        if array.dtype.itemsize > 4:
+            raise InputError(
+                "The audio is a list of integers or an int64 array, so its full scale is unknown. "
+                "Pass int16 or int32 PCM, or floats within ±1."
+            )
         array = array / np.float32(np.iinfo(array.dtype).max + 1)
     array = np.atleast_2d(array)
     check_shape(array.shape)

@@ -135,11 +135,6 @@ def test_lhotses_own_routes(tmp_path, route, seconds):
         np.testing.assert_allclose(features, extractor.extract(cut.load_audio(), RATE), atol=0.04)
 
 
-def test_lhotse_stores_features_of_audio_at_22050_hertz(tmp_path):
-    (cut,) = CutSet([array_cut(tmp_path, rate=22050)]).compute_and_store_features(DolphinFbank(), tmp_path / "f")
-    assert cut.load_features().shape == (100, 40)
-
-
 @each_method
 def test_round_trips(extractor, tmp_path):
     extractor = extractor.replace(target=np.array([0, 2.5e-4]), num_mel_bins=np.int64(80), model=tmp_path / "m.npz")
