@@ -29,7 +29,7 @@ def check_array(num_channels: int) -> None:
         raise InputError(
             "The audio is mono, and enhancement needs two or more microphones. If channels were lost on the way, "
             "keep them (in lhotse, trim_to_supervisions needs keep_all_channels=True, and one mono cut makes a "
-            "collated batch mono). For plain fbank of close-talk audio, set mono: passthrough."
+            "collated batch mono). For plain fbank of close-talk audio, set mono: passthrough (--mono)."
         )
 
 

@@ -55,7 +55,7 @@ def extract(
     if conf or mfcc or encoding:
         raise InputError("--kaldi-conf, --mfcc and --encoding are for Kaldi's format; add --format kaldi")
     if storage_type == "lilcom_chunky" and not is_module_available("lilcom"):
-        raise InputError("lilcom_chunky needs lilcom; install it")
+        raise InputError("lilcom_chunky needs lilcom; install lhotse-enh[lilcom]")
     if num_mel_bins is not None:
         extractor = extractor.replace(num_mel_bins=num_mel_bins)
     EnhanceFeatures(extractor, out, get_writer(storage_type or "numpy_files"), **options)(cuts)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import yaml
 from lhotse import CutSet
 
 from lhotse_enh.corpus import read_cuts
@@ -36,6 +37,22 @@ class Numbers(click.ParamType):
             self.fail(f"{value!r} is not like 0,1,2" + (" or 0:2" if self._ranges else ""), param, ctx)
 
 
+class Setting(click.ParamType):
+    """``NAME=VALUE`` as a pair. The value is read as it would be in a config file."""
+
+    name = "name=value"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, Any]:
+        name, equals, text = map(str.strip, value.partition("="))
+        if not (name and equals):
+            self.fail(f"{value!r} is not like gain_floor=0.1", param, ctx)
+        name = name.lower().replace("-", "_")
+        try:
+            return name, None if text == "None" else yaml.safe_load(text)
+        except (yaml.YAMLError, RecursionError):
+            return name, text
+
+
 def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
     for option in reversed(options):
         command = option(command)
@@ -43,6 +60,9 @@ def _with(command: Command, *options: Callable[[Command], Command]) -> Command:
 
 
 _quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
+settings_option = click.option(
+    "--set", "settings", type=Setting(), multiple=True, help="Any setting of a config, like dereverberate=false."
+)
 channels_option = click.option("--channels", type=Numbers(int), help="The microphones to use, in order, like 0,2.")
 
 
@@ -57,7 +77,7 @@ def input_options(command: Command) -> Command:
             )
             if path.resolve() in own:
                 raise InputError(f"{path}: the output would replace this input; pick another output folder")
-            return read_cuts(path, allow_commands=allow_commands, join_mics=join_mics, exclude=out)
+            return read_cuts(path, allow_commands=allow_commands, join_mics=join_mics)
 
         return command(read=read, **arguments)
 
@@ -72,13 +92,12 @@ def extractor_options(command: Command, default: str = DEFAULT_METHOD) -> Comman
     """Gives ``extractor``."""
 
     @wraps(command)
-    def wrapper(
-        method: str | None, config: Path | None, model: Path | None, target: str | None, **arguments: Any
-    ) -> Any:
-        extractor = make_extractor(
-            method, config, default=default, model=model and str(model.absolute()), target=target
-        )
-        return command(extractor=extractor, **arguments)
+    def wrapper(method: str | None, config: Path | None, settings: tuple, **arguments: Any) -> Any:
+        named = dict(settings) | {name: value for name in ("model", "target", "mono") if (value := arguments.pop(name))}
+        if isinstance(named.get("model"), str | Path):
+            named["model"] = str(Path(named["model"]).absolute())
+        extractor = make_extractor(method, config, default=default, model=named.get("model"))
+        return command(extractor=extractor.replace(**named), **arguments)
 
     return _with(
         wrapper,
@@ -86,6 +105,12 @@ def extractor_options(command: Command, default: str = DEFAULT_METHOD) -> Comman
         click.option("--config", type=PATH, metavar="YAML", help="The method's settings: a file, or a preset's name."),
         click.option("--model", type=PATH, metavar="MODEL", help="A model file in place of the bundled one."),
         click.option("--target", help="Whom to keep: auto, front, first, last, or delays like 0,0.00025."),
+        click.option(
+            "--mono",
+            type=click.Choice(["error", "passthrough"], case_sensitive=False),
+            help="'passthrough' leaves mono cuts as they are.  [default: error]",
+        ),
+        settings_option,
     )
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from lhotse import Recording, audio_backend, get_audio_duration_mismatch_tolerance
 from lhotse.cut import Cut, MixedCut, PaddingCut
 from lhotse.cut.data import DataCut
-from lhotse.utils import compute_num_samples
+from lhotse.utils import compute_num_samples, fastcopy
 
 from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.audio.reading import check_rate, check_shape
-from lhotse_enh.corpus.sources import SourceFile
+from lhotse_enh.corpus.sources import DecodedSource, SourceFile, open_sources
 from lhotse_enh.errors import InputError
 
 BLOCK_SECONDS = 30
@@ -31,10 +31,9 @@ def open_audio(
     Rows are the cut's own channels, or ``channels`` of its recording, in the order given. Audio is read a block
     at a time, unless lhotse has to transform it or mix it at an SNR: then it is loaded once.
     """
-    if not cut.has_recording:
-        raise InputError("the cut has no audio; give cuts that have recordings")
-    rate, wanted = cut.sampling_rate, channels_of(cut, channels)
-    available = cut.recording.num_samples if isinstance(cut, DataCut) else cut.num_samples
+    check_has_audio(cut)
+    audio = cut.recording if isinstance(cut, DataCut) else cut
+    rate, available, wanted = audio.sampling_rate, audio.num_samples, channels_of(cut, channels)
     check_rate(rate)
     check_shape((len(wanted), available))
     start = compute_num_samples(cut.start + offset, rate)
@@ -57,6 +56,11 @@ def open_audio(
     return Excerpt(lambda first, last: read(low + first, low + last), rate, high - low, start - low, stop - low)
 
 
+def check_has_audio(cut: Cut) -> None:
+    if not cut.has_recording:
+        raise InputError("the cut has no audio; give cuts that have recordings")
+
+
 def blocks(excerpt: Excerpt) -> Iterator[np.ndarray]:
     """The excerpt without its context, in consecutive (channels, samples) blocks."""
     step = BLOCK_SECONDS * excerpt.sampling_rate
@@ -70,10 +74,10 @@ def load_audio(cut: Cut, offset: float = 0.0, duration: float | None = None) -> 
 
 
 def channels_of(cut: Cut, channels: Sequence[int] | None = None) -> list[int]:
-    """The channel numbers of the rows that ``open_audio`` reads."""
-    if channels is not None:
-        return list(channels)
+    """The channel numbers of the rows that ``open_audio`` reads. A mono recording leaves nothing to choose."""
     widest = max(data_cuts(cut), key=lambda part: part.num_channels, default=None)
+    if channels is not None and not (widest and widest.recording.num_channels == 1):
+        return list(channels)
     channel = 0 if widest is None else widest.channel
     return list(channel) if isinstance(channel, list | tuple) else [channel]
 
@@ -87,6 +91,10 @@ def data_cuts(cut: Cut) -> Iterator[DataCut]:
         yield cut
 
 
+def transform_names(transforms: list | None) -> list[str]:
+    return [each["name"] if isinstance(each, dict) else type(each).__name__ for each in transforms or ()]
+
+
 def _from_array(samples: np.ndarray, origin: int) -> Read:
     return lambda first, last: samples[:, first - origin : last - origin]
 
@@ -94,34 +102,44 @@ def _from_array(samples: np.ndarray, origin: int) -> Read:
 def _from_files(recording: Recording, wanted: list[int]) -> Read:
     sources = [source for source in recording.sources if set(source.channels) & set(wanted)]
     _rows(recording.channel_ids, wanted)
-    files = [SourceFile(source) for source in sources]
-    for source, opened in zip(sources, files, strict=True):
-        rate, count, seconds = opened.file.samplerate, opened.file.channels, opened.file.frames / opened.file.samplerate
-        if (rate, count) != (recording.sampling_rate, len(source.channels)):
+    files = open_sources(sources, recording.duration)
+    for source, file in zip(sources, files, strict=True):
+        if (file.rate, file.channels) != (recording.sampling_rate, len(source.channels)):
             raise InputError(
-                f"{opened.name}: it has {count} channels at {rate} Hz, but its recording declares"
+                f"{file.name}: it has {file.channels} channels at {file.rate} Hz, but its recording declares"
                 f" {len(source.channels)} at {recording.sampling_rate} Hz; make the manifest again from the audio"
             )
-        if not seconds or seconds < recording.duration - get_audio_duration_mismatch_tolerance():
+    for file in _short(files, recording.duration):
+        whole = len(_short(open_sources(recording.sources), recording.duration)) < len(recording.sources)
+        if not whole:
             raise InputError(
-                f"{opened.name}: it lasts {seconds:.2f} s, but its recording {recording.duration:.2f} s;"
-                " copy the file again, or leave its channel out"
+                f"{file.name}: it lasts {file.length / file.rate:.2f} s, but its recording {recording.duration:.2f} s;"
+                " copy the file again, or make the manifest again from the audio"
             )
+        _warn_of_early_end(file)
     rows = _rows([channel for source in sources for channel in source.channels], wanted)
-    return lambda first, last: np.concatenate([opened.read(first, last) for opened in files])[rows]
+    return lambda first, last: np.concatenate([file.read(first, last) for file in files])[rows]
+
+
+def _short(files: list[SourceFile], duration: float) -> list[SourceFile]:
+    least = duration - get_audio_duration_mismatch_tolerance()
+    return [file for file in files if not file.length or file.length / file.rate < least]
+
+
+def _warn_of_early_end(file: SourceFile) -> None:
+    seconds = file.length / file.rate
+    warnings.warn(f"{file.name}: it ends at {seconds:.2f} s, and is a dead microphone from there", stacklevel=1)
 
 
 def _load_transformed(recording: Recording, wanted: list[int], first: int, last: int) -> np.ndarray:
-    names = [each["name"] if isinstance(each, dict) else type(each).__name__ for each in recording.transforms]
-    if "ReverbWithImpulseResponse" in names and len(wanted) > 1:
+    if "ReverbWithImpulseResponse" in transform_names(recording.transforms) and len(wanted) > 1:
         warnings.warn(
             "reverb_rir removes the delays and level differences between microphones; use SimulateArray", stacklevel=1
         )
     _rows(recording.channel_ids, wanted)
-    _check_files(recording)
     rate, stored = recording.sampling_rate, _stored_order(recording)
-    with audio_backend("LibsndfileBackend"):  # the default one puts a sphere file's path into a shell command
-        samples = recording.load_audio(wanted, first / rate, (last - first) / rate)
+    with audio_backend("LibsndfileBackend"):  # for responses: the default puts a sphere file's path into a shell
+        samples = _decoded(recording, wanted).load_audio(wanted, first / rate, (last - first) / rate)
     # A transform that makes channels returns all of them, whichever were asked for.
     loaded = recording.channel_ids if len(stored) < recording.num_channels else [c for c in stored if c in wanted]
     return samples[_rows(loaded, wanted)].astype(np.float32, copy=False)
@@ -137,10 +155,8 @@ def _mixture(cut: MixedCut, channels: Sequence[int] | None, length: int) -> Read
         widest = max(parts, key=lambda part: part.num_channels)
         own = channels_of(widest)
         rows = _rows([channel for channel in _stored_order(widest.recording) if channel in own], wanted)
-        for part in parts:
-            _check_files(part.recording)
         with audio_backend("LibsndfileBackend"):
-            mixed = cut.load_audio()[rows].astype(np.float32, copy=False)
+            mixed = _decoded_cut(cut).load_audio()[rows].astype(np.float32, copy=False)
         return _from_array(np.pad(mixed, ((0, 0), (0, max(length - mixed.shape[1], 0)))), 0)
 
     tracks = [
@@ -163,11 +179,23 @@ def _mixture(cut: MixedCut, channels: Sequence[int] | None, length: int) -> Read
     return read
 
 
-def _check_files(recording: Recording) -> None:
-    """lhotse would fill a truncated file's end with a mirror image of what is left."""
-    for source in recording.sources:
-        if source.type == "file":
-            SourceFile(source)
+def _decoded(recording: Recording, wanted: Sequence[int]) -> Recording:
+    """For lhotse to load. By itself it reads fewer formats, and mirrors what is left of a truncated file."""
+    ours = [each for each in recording.sources if each.type != "url" and set(each.channels) & set(wanted)]
+    files = open_sources(ours, recording.duration)
+    for file in _short(files, max((file.length / file.rate for file in files), default=0)):
+        _warn_of_early_end(file)
+    sources = [DecodedSource(**vars(each)) if each in ours else each for each in recording.sources]
+    for source in sources:
+        if isinstance(source, DecodedSource):
+            source.length = max((file.length for file in files), default=0)
+    return fastcopy(recording, sources=sources)
+
+
+def _decoded_cut(cut: Cut) -> Cut:
+    if isinstance(cut, MixedCut):
+        return fastcopy(cut, tracks=[fastcopy(track, cut=_decoded_cut(track.cut)) for track in cut.tracks])
+    return fastcopy(cut, recording=_decoded(cut.recording, channels_of(cut))) if isinstance(cut, DataCut) else cut
 
 
 def _stored_order(recording: Recording) -> list[int]:

@@ -21,6 +21,10 @@ class Failure:
         return cls(f"{name}: {cause}" if named else f"{name} ({files[0]}): {cause}")
 
 
+class NoAudio(InputError):
+    """A video file without sound."""
+
+
 class CorpusError(InputError):
     """Raised at the end of a run in which some cuts failed. The others are stored."""
 

@@ -1,6 +1,6 @@
 """Whatever the user gives as input, as a lazy ``CutSet``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from lhotse.cut import Cut
 
 from lhotse_enh.corpus.failures import Failure
 from lhotse_enh.corpus.folders import AudioFiles
+from lhotse_enh.corpus.journal import written_in
 from lhotse_enh.corpus.kaldi_input import KaldiDataDir
 from lhotse_enh.corpus.manifests import MANIFEST_NAME, Manifest, Shar, shards_in
 from lhotse_enh.corpus.output import MANIFEST, STATE
@@ -31,19 +32,22 @@ class InputCuts:
             yield item
 
 
-def read_cuts(
-    path: str | Path, *, allow_commands: bool = False, join_mics: bool = False, exclude: Path | None = None
-) -> CutSet:
+def items_of(cuts: Iterable[Cut]) -> Iterable[Cut | Failure]:
+    """The cuts; if ``read_cuts`` gave them, with a ``Failure`` in place of each bad one."""
+    items = cuts.data if isinstance(cuts, CutSet) else cuts
+    return items.items if isinstance(items, InputCuts) else items
+
+
+def read_cuts(path: str | Path, *, allow_commands: bool = False, join_mics: bool = False) -> CutSet:
     """An audio file, a folder of them, a manifest of recordings or cuts, a Shar folder or a Kaldi data directory.
 
     :param allow_commands: let the shell commands in a ``wav.scp`` or a manifest run.
     :param join_mics: in a folder, take files such as ``a.CH1.wav`` and ``a.CH2.wav`` as channels 1 and 2 of ``a``.
-    :param exclude: a subfolder whose audio files are not input.
     """
     path = Path(path).absolute()
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; check the path")
-    if (path / STATE).is_dir() and (path / MANIFEST).exists():
+    if (path / STATE).is_dir() and (path / MANIFEST).exists() and MANIFEST in written_in(path):
         path /= MANIFEST
     if path.is_file() and path.name == "wav.scp":
         path = path.parent
@@ -53,4 +57,4 @@ def read_cuts(
         return CutSet(InputCuts(Shar(path, allow_commands)))
     if path.is_file() and MANIFEST_NAME.search(path.name):
         return CutSet(InputCuts(Manifest(path, allow_commands)))
-    return CutSet(InputCuts(AudioFiles(path, join_mics, exclude)))
+    return CutSet(InputCuts(AudioFiles(path, join_mics)))

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import logging
+import shlex
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -10,11 +11,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from lhotse import AudioSource
 from lhotse.cut import Cut
 
 from lhotse_enh.corpus.audio import data_cuts
 from lhotse_enh.corpus.failures import Failure
+from lhotse_enh.corpus.folders import AUDIO_SUFFIX
 from lhotse_enh.corpus.output import Output
+from lhotse_enh.corpus.sources import begin_run, checksum_of_output, locate
+from lhotse_enh.errors import InputError
 
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)  # would fail every other cut too
 
@@ -51,8 +56,9 @@ class Skip(Exception):
     """Raised by a job for a task that has no output, through nobody's fault."""
 
 
-def attempt(function: Callable[[Any], Any], batch: list[Task]) -> list[tuple[Any, list[str]]]:
+def attempt(function: Callable[[Any], Any], run: object, batch: list[Task]) -> list[tuple[Any, list[str]]]:
     """For each task its result, its ``Failure``, or None if it was skipped; and remarks for the user."""
+    begin_run(run)
     results = []
     for task in batch:
         with _pipeline_remarks() as remarks:
@@ -70,17 +76,35 @@ def attempt(function: Callable[[Any], Any], batch: list[Task]) -> list[tuple[Any
 
 
 def input_files(task: Task) -> list[Path]:
-    return [Path(source.source) for source in _sources(task) if source.type == "file"]
+    return [path for source in _sources(task) for path in _files(source)]
 
 
 def digest(task: Task) -> str:
-    """Changes when the task does, or the size or time of one of its files."""
-    marks: list[object] = [task, *(zlib.crc32(source.source) for source in _sources(task) if source.type == "memory")]
+    """Changes when the task does, or the size or time of one of its files, or audio that is in no file.
+
+    A command is known by the audio files that it names, since sox's dither makes its output differ each time.
+    """
+    marks: list[object] = [task]
+    for source in _sources(task):
+        if source.type == "memory":
+            marks.append(zlib.crc32(source.source))
+        elif source.type == "command" and not _files(source):
+            with suppress(InputError):
+                marks.append(checksum_of_output(source.source))
     for path in input_files(task):
         with suppress(OSError):
             status = path.stat()
             marks += status.st_size, status.st_mtime_ns
     return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
+
+
+def _files(source: AudioSource) -> list[Path]:
+    if source.type == "file":
+        return [locate(source.source)[0]]
+    with suppress(ValueError, OSError):
+        words = map(Path, shlex.split(source.source) if source.type == "command" else [])
+        return [path for path in words if AUDIO_SUFFIX.fullmatch(path.suffix) and path.is_file()]
+    return []
 
 
 def _sources(task: Task) -> list:

@@ -15,11 +15,14 @@ from lhotse.cut.set import deserialize_cut
 
 from lhotse_enh.corpus.audio import data_cuts
 from lhotse_enh.corpus.failures import Failure, describe
+from lhotse_enh.corpus.journal import written_at
+from lhotse_enh.corpus.output import MANIFEST, relocated
 from lhotse_enh.corpus.text import read_lines
 from lhotse_enh.errors import InputError
 
 MANIFEST_NAME = re.compile(r"\.(jsonl|json|yaml|yml)(\.gz)?$", re.IGNORECASE)
 _SHARD_NAME = re.compile(r"(\w+)\.\d+\.(tar|jsonl|jsonl\.gz)")
+_ONLY_SHARD_NAME = re.compile(r"(\w+)\.(tar|jsonl|jsonl\.gz)")
 
 
 class Manifest:
@@ -28,10 +31,12 @@ class Manifest:
     def __init__(self, path: Path, allow_commands: bool = False) -> None:
         self._path, self._allow_commands = path, allow_commands
         self._listed = None if ".jsonl" in path.name.lower() else self._load_list()
+        self._folder = path.parent.resolve()
+        self._written_at = written_at(self._folder) if path.name == MANIFEST else str(self._folder)
         first = next(iter(self), None)
         if first is None:
             raise InputError(f"{path}: the manifest is empty; give one that lists recordings or cuts")
-        if isinstance(first, Failure):
+        if isinstance(first, Failure) and all(isinstance(item, Failure) for item in self):
             raise InputError(first.message)
 
     def __len__(self) -> int:
@@ -40,7 +45,9 @@ class Manifest:
     def __iter__(self) -> Iterator[Cut | Failure]:
         for place, item in self._items():
             try:
-                data = json.loads(item if isinstance(item, str) else json.dumps(item))
+                line = item if isinstance(item, str) else json.dumps(item)
+                moved = self._written_at != str(self._folder)
+                data = json.loads(relocated(line, self._written_at, self._folder) if moved else line)
                 if not self._allow_commands:
                     refuse_commands(data, place)
                 yield _deserialize(data, place)
@@ -98,8 +105,9 @@ class Shar:
 def shards_in(folder: Path) -> dict[str, list[Path]]:
     """The Shar shards in a folder, by field."""
     fields = defaultdict(list)
+    name = _ONLY_SHARD_NAME if (folder / "recording.tar").exists() else _SHARD_NAME  # as shard_size=None leaves them
     for path in sorted(folder.iterdir()):
-        if match := _SHARD_NAME.fullmatch(path.name):
+        if match := name.fullmatch(path.name):
             fields[match[1]].append(path)
     return dict(fields)
 
@@ -110,7 +118,7 @@ def refuse_commands(data: Any, place: str) -> None:
         source = data.get("source")
         if isinstance(source, str) and (data.get("type") == "command" or source.startswith("pipe:")):
             raise InputError(
-                f"{place}: the audio comes from a shell command ({source[:100]!r}); if you evidence_weight it,"
+                f"{place}: the audio comes from a shell command ({source[:100]!r}); if you trust it,"
                 " pass --allow-commands (allow_commands=True in Python)"
             )
         data = list(data.values())

@@ -18,13 +18,19 @@ import numpy as np
 import soundfile
 from lhotse import AudioSource, CutSet, Recording
 
+from lhotse_enh.corpus.text import read_lines
+from lhotse_enh.errors import InputError
+
 MANIFEST = "cuts.jsonl.gz"
 STATE = ".lhotse-enh"  # the journal, and files that are not yet in their place
 SCRATCH = f"{STATE}/scratch"
 PARTS = f"{STATE}/parts"  # one file a cut, kept until a run has joined them all
+ARCHIVES = ("feats.ark", "feats.scp", "feats.lca", "feats.h5")  # what lhotse's and our writers make of OUT/feats
+INDEXES = (MANIFEST, "feats.scp", "cmvn.scp", "wav.scp")  # the files that hold the paths of others
 WAV_ENCODINGS = ("auto", "pcm16", "float32")
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\ud800-\udfff]|^\.")
+_SPECIFIER = re.compile(r"(?:\w+,)*(?:ark|scp)(?:,\w+)*:")
 _MAX_NAME_BYTES = 200
 _FULL_SCALE = 32768
 _QUIETEST_PCM16_PEAK = 0.003  # -50 dBFS, below which 16 bits leave speech too few
@@ -38,6 +44,24 @@ def file_name(item_id: str) -> str:
     if 0 < len(encoded) <= _MAX_NAME_BYTES and not _UNSAFE.search(item_id):
         return item_id
     return f"{_UNSAFE.sub('_', item_id)[:40]}-{hashlib.sha256(encoded).hexdigest()[:12]}"
+
+
+def check_plain(path: str | Path) -> None:
+    if _SPECIFIER.match(str(path)):
+        raise InputError(f"{path}: this is a Kaldi specifier; give a plain path")
+
+
+def size_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def relocated(line: str, old: str, new: Path) -> str:
+    """A line of JSON, with the paths in the folder ``old`` moved to ``new``."""
+    before, after = (json.dumps(str(folder))[:-1] for folder in (old, new))
+    return re.sub(f'{re.escape(before)}(?=[/"])', lambda _: after, line)
 
 
 def append(path: Path, chunks: Iterable[bytes]) -> int:
@@ -64,11 +88,16 @@ def read_rows(path: Path) -> Iterator[np.ndarray]:
 
 @dataclass
 class Output:
-    """Writes files under ``root``, and lists them in ``files``. ``notes`` are lines for the user."""
+    """Writes files under ``root``, and lists them in ``files``. ``notes`` are lines for the user.
+
+    If ``deferred``, the files wait in ``staged`` for ``put_in_place``.
+    """
 
     root: Path
     files: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    deferred: bool = False
+    staged: dict[str, Path] = field(default_factory=dict)
 
     @contextmanager
     def create(self, name: str) -> Iterator[Path]:
@@ -76,11 +105,31 @@ class Output:
         scratch = self.root / SCRATCH / f"{uuid.uuid4().hex}{Path(name).suffix}"
         try:
             yield scratch
-            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            scratch.replace(self.root / name)
-            self.files.append(name)
-        finally:
+        except BaseException:
             scratch.unlink(missing_ok=True)
+            raise
+        self.staged[name] = scratch
+        self.files.append(name)
+        if not self.deferred:
+            self.put_in_place()
+
+    def put_in_place(self) -> None:
+        for name in list(self.staged):
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            self.staged.pop(name).replace(self.root / name)
+
+    def discard(self) -> None:
+        while self.staged:
+            self.staged.popitem()[1].unlink(missing_ok=True)
+
+    def relocate(self, name: str, old: str) -> None:
+        """Writes one of the ``INDEXES`` again, with its paths in the folder ``old`` moved to ``root``."""
+        if name == MANIFEST:
+            self.write_manifest(json.loads(relocated(line, old, self.root)) for _, line in read_lines(self.root / name))
+        else:
+            with self.create(name) as path:
+                lines = (self.root / name).read_bytes()
+                path.write_bytes(lines.replace(os.fsencode(f" {old}/"), os.fsencode(f" {self.root}/")))
 
     def write_lines(self, name: str, lines: Iterable[str]) -> None:
         with self.create(name) as path, path.open("w", encoding="utf-8", errors="surrogateescape") as file:

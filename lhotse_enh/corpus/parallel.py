@@ -1,5 +1,6 @@
 """An ordered map over a stream: in this process, in worker processes, or on any executor."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -55,8 +56,34 @@ def dask_executor(address: str) -> Iterator[Executor]:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"{address}: no Dask scheduler answers ({error}); start one, or correct the address") from None
-    with client:
-        yield client.get_executor(pure=False)
+    log = logging.getLogger("distributed.client")  # it prints tracebacks of a lost scheduler, which the runner reports
+    level = log.level
+    log.setLevel(logging.CRITICAL + 1)
+    try:
+        with _sure_interrupts(), client:
+            yield client.get_executor(pure=False)
+    finally:
+        log.setLevel(level)
+
+
+@contextmanager
+def _sure_interrupts() -> Iterator[None]:
+    """Python drops a Ctrl-C that lands in a finaliser, and Dask's futures each have one. It is raised at the end."""
+    pressed = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        pressed.set()
+        raise KeyboardInterrupt
+
+    in_main = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGINT, interrupt) if in_main else None
+    try:
+        yield
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGINT, previous)
+    if pressed.is_set():
+        raise KeyboardInterrupt
 
 
 def _run_now(function: Callable[..., R], /, *arguments: object) -> "Future[R]":

@@ -1,10 +1,12 @@
 """Runs a job over a corpus: streamed, in parallel, resumable, and past bad cuts."""
 
+import errno
 import json
 import logging
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,17 +18,19 @@ from lhotse.cut import Cut
 from tqdm import tqdm
 
 from lhotse_enh.corpus.failures import CorpusError, Failure
-from lhotse_enh.corpus.inputs import InputCuts
+from lhotse_enh.corpus.inputs import items_of
 from lhotse_enh.corpus.jobs import DISK_ERRORS, Job, Task, attempt, digest
-from lhotse_enh.corpus.journal import Journal, open_journal
-from lhotse_enh.corpus.output import Output
+from lhotse_enh.corpus.journal import Journal, open_journal, written_in
+from lhotse_enh.corpus.output import Output, check_plain
 from lhotse_enh.corpus.parallel import map_ordered
-from lhotse_enh.corpus.resume import check_overwrite, check_resume, corpus_digest
+from lhotse_enh.corpus.resume import check_free, check_overwrite, check_resume, corpus_digest, version
 from lhotse_enh.corpus.segments import Segment, segments
+from lhotse_enh.corpus.sources import begin_run
 from lhotse_enh.errors import InputError
 
 _BATCH_SECONDS = 20.0  # of audio sent to a worker at once, so that sending costs little beside the work
 _BATCH_SIZE = 32
+_MAKE_ROOM = "make room, and run again to resume"
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +68,10 @@ class Runner(ABC):
 
     def run(self, job: Job, cuts: Iterable[Cut], folder: str | Path) -> Path:
         """Stores the job's output in ``folder``. Raises ``CorpusError`` at the end if any cut failed."""
-        root = Path(folder).resolve()
-        items = cuts.data if isinstance(cuts, CutSet) else cuts
-        items = items.items if isinstance(items, InputCuts) else items
-        settings = json.loads(json.dumps(job.settings(), default=str))
+        check_plain(folder)
+        root, items, run = Path(folder).resolve(), items_of(cuts), uuid.uuid4()
+        settings = json.loads(json.dumps(job.settings() | {"version": version()}, default=str))
+        begin_run(run)
         try:
             with open_journal(root) as journal:
                 present = [str(path.relative_to(root)) for pattern in job.products for path in root.glob(pattern)]
@@ -75,28 +79,35 @@ class Runner(ABC):
                     items = list(items) if isinstance(items, Iterator) else items
                     if self.overwrite:
                         check_overwrite(journal, present, self.tasks(items))
-                        journal.restart()
+                        journal.restart(present)
                     else:
                         check_resume(journal, settings, present, self.tasks(items))
                 if journal.finished:
-                    logger.warning("%s: already finished, with the same input and settings", root)
+                    moved = "; its paths now follow its move" * journal.follow_move()
+                    logger.warning("%s: already finished, with the same input and settings%s", root, moved)
                 else:
-                    self._store(job, settings, items, journal)
+                    self._store(job, settings, items, journal, run)
         except OSError as error:
             if error.errno not in DISK_ERRORS:
                 raise
-            raise OSError(error.errno, f"{error.strerror}; make room, and run again to resume", str(root)) from error
+            cure = "pick a folder that can be written" if error.errno == errno.EROFS else _MAKE_ROOM
+            raise OSError(error.errno, f"{error.strerror}; {cure}", str(root)) from error
         except BrokenExecutor:
             raise InputError(f"{root}: a worker died, perhaps out of memory; run again to resume") from None
+        except CancelledError:
+            raise InputError(f"{root}: the scheduler or executor stopped; start it, and run again to resume") from None
         return root
 
-    def results(self, function: Callable[[Any], Any], tasks: Iterable[Task]) -> Generator[tuple[Task, Any], None, None]:
+    def results(
+        self, function: Callable[[Any], Any], tasks: Iterable[Task], run: object = None
+    ) -> Generator[tuple[Task, Any], None, None]:
         """Each task with its result, its ``Failure``, or None if it was skipped."""
-        with closing(map_ordered(partial(attempt, function), _batches(tasks), self.num_jobs, self.executor)) as done:
+        work = partial(attempt, function, run or uuid.uuid4())
+        with closing(map_ordered(work, _batches(tasks), self.num_jobs, self.executor)) as done:
             for batch, future in done:
                 try:
                     results = future.result()
-                except (OSError, BrokenExecutor):
+                except (OSError, BrokenExecutor, CancelledError):
                     raise
                 except Exception as error:  # Dask gives up on a batch that has killed several workers
                     results = [(Failure.of(error, task.id), []) for task in batch]
@@ -105,9 +116,10 @@ class Runner(ABC):
                         logger.warning("%s: %s", task.id, remark)
                     yield task, result
 
-    def _store(self, job: Job, settings: dict, items: Iterable[Cut | Failure], journal: Journal) -> None:
+    def _store(self, job: Job, settings: dict, items: Iterable[Cut | Failure], journal: Journal, run: object) -> None:
         failures: list[Failure] = []
         digests: dict[str, str] = {}
+        ours = written_in(journal.root)
         bar = tqdm(total=self._total(items), unit="cut", disable=not self.progress, delay=0.1, mininterval=0.5)
 
         def pending() -> Iterator[Task]:
@@ -123,19 +135,22 @@ class Runner(ABC):
                         continue
                 bar.n += 1  # without drawing, so that a run that only fails prints only why
 
-        with bar, closing(self.results(partial(_store_one, job, journal.root), pending())) as results:
+        with bar, closing(self.results(partial(_store_one, job, journal.root), pending(), run)) as results:
             for task, result in results:
+                if isinstance(result, tuple) and not self.overwrite:
+                    result = check_free(result[1], ours) or result
                 if isinstance(result, Failure):
                     failures.append(result)
                 elif result is not None:
                     entry, output = result
-                    journal.record(settings, task.id, digests[task.id], output.files, entry)
+                    journal.record(settings, task.id, digests[task.id], output, entry)
                     _show_notes(output)
                     bar.update()
                     continue
                 bar.n += 1
+        if journal.done or not self.overwrite:
+            journal.withdraw()
         if not journal.done:
-            journal.undo_restart()
             raise CorpusError(failures) if failures else InputError("no cut gave any output; check the input")
         output, finished = Output(journal.root), None
         try:
@@ -211,8 +226,12 @@ def _batches(tasks: Iterable[Task]) -> Iterator[list[Task]]:
 
 
 def _store_one(job: Job, root: Path, task: Task) -> tuple[dict, Output]:
-    output = Output(root)
-    return job.store(task, output), output
+    output = Output(root, deferred=True)
+    try:
+        return job.store(task, output), output
+    except BaseException:
+        output.discard()
+        raise
 
 
 def _show_notes(output: Output) -> None:

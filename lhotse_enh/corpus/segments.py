@@ -1,6 +1,6 @@
 """From cuts to the stretches of audio that become outputs, with who speaks when."""
 
-import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice, pairwise
@@ -12,13 +12,13 @@ from lhotse.utils import fastcopy
 
 from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.corpus.audio import channels_of, open_audio
+from lhotse_enh.corpus.custom import as_stored
 from lhotse_enh.corpus.failures import Failure
+from lhotse_enh.corpus.supervisions import Placed, Supervisions, has_clock
 
 MAX_NEIGHBOURS = 2000  # consecutive cuts of one recording that learn of each other's supervisions
 DEFAULT_CONTEXT = 10.0  # seconds
 SHORT = 3.0  # seconds: a cut with less holds too little to learn a room and its noise from
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,7 @@ class Segment:
     def whole(cls, cut: Cut, channels: Sequence[int] | None = None, context: float = 0.0) -> "Segment":
         supervisions = list(cut.supervisions)
         turns = tuple(_wanted(supervision, channels_of(cut, channels)) for supervision in supervisions)
-        bare = fastcopy(cut, supervisions=[], features=None) if isinstance(cut, DataCut) else cut
-        return cls(cut.id, bare, 0.0, cut.duration, supervisions, turns, channels, context)
+        return cls(cut.id, _bare(cut), 0.0, cut.duration, supervisions, turns, channels, context)
 
     @property
     def inputs(self) -> list[Cut]:
@@ -74,63 +73,84 @@ def segments(
 
     With no ``context``, supervisions and short cuts get the default one.
     """
+    supervisions = Supervisions()
+    cuts = (cut if isinstance(cut, Failure) else as_stored(cut) for cut in cuts)
     for _, run in groupby(enumerate(cuts), key=_timeline):
         while group := [cut for _, cut in islice(run, MAX_NEIGHBOURS)]:
             if isinstance(group[0], Failure):
                 yield group[0]
-            else:
-                yield from _segments_of_recording(group, per_supervision, channels, context)
+                continue
+            everybody = _turns_of(group)
+            for cut in group:
+                if per_supervision:
+                    for placed in supervisions.new_in(cut):
+                        yield _with_others(_of_supervision(placed, channels, context), everybody)
+                else:
+                    yield _of_cut(cut, channels, context, everybody)
+    for placed in supervisions.remaining():
+        yield _with_others(_of_supervision(placed, channels, context), _turns_of([placed.cut]))
 
 
 def _timeline(numbered: tuple[int, Cut | Failure]) -> object:
-    """What cuts with a common clock have in common. Shar cuts keep their recording's id but not its clock."""
+    """What cuts with a common clock have in common."""
     number, cut = numbered
-    on_disk = isinstance(cut, DataCut) and cut.has_recording and not cut.recording.is_in_memory
-    return cut.recording if on_disk else number  # type: ignore[union-attr]
+    return cut.recording if has_clock(cut) else number  # type: ignore[union-attr]
 
 
-def _segments_of_recording(
-    cuts: list[Cut], per_supervision: bool, channels: Sequence[int] | None, context: float | None
-) -> Iterator[Segment]:
-    everybody = dict.fromkeys(_turn(supervision, cut.start) for cut in cuts for supervision in cut.supervisions)
-    seen: set[tuple[str, Turn]] = set()
+def _turns_of(cuts: list[Cut]) -> list[tuple[str, Turn]]:
+    """Each supervision's id and turn, on the recording's clock, once however many of the cuts show it."""
+    turns: dict[str, list[Turn]] = defaultdict(list)
     for cut in cuts:
-        default = DEFAULT_CONTEXT if per_supervision or cut.duration < SHORT else 0.0
-        whole = Segment.whole(cut, channels, default if context is None else context)
-        if per_supervision and not whole.supervisions:
-            logger.warning("%s: skipped, since it has no supervisions", cut.id)
-        for segment in _split(whole, seen) if per_supervision else [whole]:
-            own = {_turn(supervision, segment.start) for supervision in segment.supervisions}
-            low, high = segment.start - whole.context, segment.start + segment.duration + whole.context
-            others = [
-                Turn(turn.speaker, turn.start - segment.start, turn.end - segment.start, keep=False)
-                for turn in everybody
-                if turn.end > low and turn.start < high and turn not in own
-            ]
-            turns = (*segment.turns, *others)
-            nameless = not per_supervision and not any(each.speaker for each in segment.supervisions)
-            yield replace(segment, turns=() if nameless and _tell_nothing(turns) else turns)
+        for supervision in cut.supervisions:
+            turn, known = _turn(supervision, cut.start), turns[supervision.id]
+            if not any(_same(turn, other) for other in known):
+                known.append(turn)
+    return [(name, turn) for name, known in turns.items() for turn in known]
+
+
+def _same(a: Turn, b: Turn) -> bool:
+    """For turns under one id. An edit can move a turn by a sample, and the end of the audio can cut it."""
+    return a.speaker == b.speaker and a.start < b.end and b.start < a.end
+
+
+def _of_cut(
+    cut: Cut, channels: Sequence[int] | None, context: float | None, everybody: list[tuple[str, Turn]]
+) -> Segment:
+    default = DEFAULT_CONTEXT if cut.duration < SHORT else 0.0
+    segment = _with_others(Segment.whole(cut, channels, default if context is None else context), everybody)
+    nameless = not any(each.speaker for each in segment.supervisions)
+    return replace(segment, turns=()) if nameless and _tell_nothing(segment.turns) else segment
+
+
+def _of_supervision(placed: Placed, channels: Sequence[int] | None, context: float | None) -> Segment:
+    cut, supervision, offset, duration = placed
+    own = fastcopy(supervision, start=0.0, duration=duration)
+    turns = (_wanted(own, channels_of(cut, channels)),)
+    context = DEFAULT_CONTEXT if context is None else context
+    return Segment(own.id, _bare(cut), offset, duration, [own], turns, channels, context)
+
+
+def _with_others(segment: Segment, everybody: list[tuple[str, Turn]]) -> Segment:
+    origin, own = segment.start, defaultdict(list)
+    for supervision in segment.supervisions:
+        own[supervision.id].append(_turn(supervision, origin))
+    low, high = origin - segment.context, origin + segment.duration + segment.context
+    others = [
+        Turn(turn.speaker, turn.start - origin, turn.end - origin, keep=False)
+        for name, turn in everybody
+        if turn.end > low and turn.start < high and not any(_same(turn, each) for each in own[name])
+    ]
+    return replace(segment, turns=(*segment.turns, *others))
+
+
+def _bare(cut: Cut) -> Cut:
+    return fastcopy(cut, supervisions=[], features=None) if isinstance(cut, DataCut) else cut
 
 
 def _tell_nothing(turns: Sequence[Turn]) -> bool:
     """Turns with no speakers' names help only where they overlap, or name microphones."""
     ordered = sorted(turns, key=lambda turn: turn.start)
     return not any(a.end > b.start for a, b in pairwise(ordered)) and not any(len(turn.rows) > 1 for turn in turns)
-
-
-def _split(whole: Segment, seen: set[tuple[str, Turn]]) -> Iterator[Segment]:
-    """Each supervision in full, once, even if it reaches into other cuts."""
-    cut = whole.cut
-    length = cut.recording.duration if isinstance(cut, DataCut) and cut.has_recording else cut.start + cut.duration
-    for supervision in whole.supervisions:
-        key = supervision.id, _turn(supervision, cut.start)
-        if key not in seen:
-            seen.add(key)
-            offset = max(supervision.start, -cut.start)
-            duration = round(min(supervision.end, length - cut.start) - offset, 8)
-            own = fastcopy(supervision, start=0.0, duration=duration)
-            turn = _wanted(own, channels_of(cut, whole.channels))
-            yield replace(whole, id=own.id, offset=offset, duration=duration, supervisions=[own], turns=(turn,))
 
 
 def _wanted(supervision: SupervisionSegment, channels: list[int]) -> Turn:
@@ -140,6 +160,5 @@ def _wanted(supervision: SupervisionSegment, channels: list[int]) -> Turn:
 
 
 def _turn(supervision: SupervisionSegment, origin: float = 0.0) -> Turn:
-    """Times are rounded, so that the turn is equal whichever cut it comes from."""
     start, end = round(origin + supervision.start, 6), round(origin + supervision.end, 6)
     return Turn(str(supervision.speaker or supervision.id), start, end)

@@ -1,8 +1,14 @@
-"""One audio file, command or block of bytes, read through libsndfile and checked for damage."""
+"""One audio file, entry of an archive, command or block of bytes, opened and checked for damage."""
 
+import errno
+import os
 import re
 import subprocess
-from collections.abc import Sequence
+import tempfile
+import zlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
@@ -10,102 +16,141 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from lhotse import AudioSource, Recording
+from lhotse.utils import compute_num_samples
 
+from lhotse_enh.corpus.decoders import Decoder, open_decoder
+from lhotse_enh.corpus.extent import Extent
 from lhotse_enh.errors import InputError
 
-_UNKNOWN_SIZE = 0x7FFF0000  # a program that writes a wav to a pipe declares at least this many bytes
-_LONGEST_OGG_PAGE = 2**18  # samples; libsndfile lands in the wrong place when it seeks into the last page
-_CHUNK_SIZES = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
-_CUT_SHORT = re.compile(r"lacks an end-of-stream bit|Calculated frame count \d+ does not match")
+_IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
+
+# The segments of one recording come one after another, and some formats take a pass over the file to open.
+_recent: deque[list[Decoder]] = deque(maxlen=4)
+_run: object = None
 
 
 class SourceFile:
-    """An open audio source. ``name`` stands for it in errors."""
+    """An open audio source. ``name`` stands for it in errors, and ``expected`` is its duration if that is known."""
 
-    def __init__(self, source: AudioSource) -> None:
-        self._source = source
+    def __init__(self, source: AudioSource, expected: float | None = None) -> None:
         self.name = "audio in memory" if source.type == "memory" else source.source
-        self.file = self._open()
-        if self._is_truncated():
-            raise self._damaged()
+        with self._errors():
+            self.decoder = open_decoder(self._extent(source), expected)
+        self.rate, self.channels, self.length = self.decoder.rate, self.decoder.channels, self.decoder.length
 
     def read(self, first: int, last: int) -> np.ndarray:
         """(channels, last - first) float32, with zeros past the end of the file."""
-        samples = np.zeros((last - first, self.file.channels), np.float32)
-        count = min(last, self.file.frames) - first
-        if count > 0:
-            try:
-                self._seek(first)
-                complete = len(self.file.read(out=samples[:count])) == count
-            except soundfile.LibsndfileError:
-                complete = False
-            if not complete:
-                raise self._damaged()
+        samples = np.zeros((last - first, self.channels), np.float32)
+        if first < min(last, self.length):
+            with self._errors():
+                self.decoder.read_into(first, samples[: self.length - first])
         return samples.T
 
-    def _seek(self, position: int) -> None:
-        if self.file.format != "OGG":
-            self.file.seek(position)
-        elif position != self.file.tell():
-            self.file = self._open()  # only the first seek in an Ogg file is exact
-            landing = self.file.seek(min(position, max(self.file.frames - _LONGEST_OGG_PAGE, 0)))
-            self.file.read(position - landing, dtype="float32")
+    def _extent(self, source: AudioSource) -> Extent:
+        if source.type == "memory":
+            return Extent.of(self.name, source.source)
+        if source.type == "command":
+            return Extent.of(self.name, _output_of(source.source))
+        if source.type != "file":
+            raise InputError(f"{self.name}: audio of type {source.type!r} cannot be read; give a file or a Shar folder")
+        path, offset = locate(source.source)
+        if not path.is_file():
+            raise InputError(f"{path}: no such file; check the path")
+        whole = Extent.of(self.name, path.absolute())
+        return whole if offset is None else _entry(whole, offset)
 
-    def _open(self) -> soundfile.SoundFile:
-        kind, source = self._source.type, self._source.source
-        stream: Path | BytesIO
-        if kind == "file":
-            if not Path(source).is_file():
-                raise InputError(f"{source}: no such file; check the path")
-            stream = Path(source).absolute()
-        elif kind == "memory":
-            stream = BytesIO(source)
-        elif kind == "command":
-            stream = BytesIO(_output_of(source))
-        else:
-            raise InputError(f"{self.name}: audio of type {kind!r} cannot be read; give a local file or a Shar folder")
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         try:
-            return soundfile.SoundFile(stream)
-        except (soundfile.LibsndfileError, TypeError) as error:
-            cause = getattr(error, "error_string", "no header").rstrip(".")
-            raise InputError(f"{self.name}: not readable as audio ({cause}); convert it to wav or flac") from None
+            yield
+        except EOFError:
+            raise InputError(f"{self.name}: the audio is truncated or damaged; copy or make the file again") from None
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                cure = f"make room in {tempfile.gettempdir()}, where it is decoded, or set TMPDIR"
+                raise InputError(f"{self.name}: {error.strerror}; {cure}") from None
+            raise InputError(f"{self.name}: {error.strerror}; check that the file can be read") from None
 
-    def _is_truncated(self) -> bool:
-        """libsndfile reads what is left of a truncated file, and says so only in its log."""
-        if self.file.format == "NIST" and self._source.type == "file":
-            with Path(self.name).open("rb") as file:
-                count = re.search(rb"sample_count -i (\d+)", file.read(1024))
-            return count is not None and int(count[1]) > self.file.frames
-        log = self.file.extra_info
-        sizes = _CHUNK_SIZES.search(log)
-        return bool(_CUT_SHORT.search(log) or (sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE))
 
-    def _damaged(self) -> InputError:
-        return InputError(f"{self.name}: the audio is truncated or damaged; copy or make the file again")
+class DecodedSource(AudioSource):
+    """A source that lhotse's ``load_audio`` reads through this package. It is saved as a plain one."""
+
+    length = 0  # samples; a shorter file ends in zeros
+
+    def load_audio(self, offset: float = 0.0, duration: float | None = None, **_: object) -> np.ndarray:
+        (file,) = open_sources([self], offset + (duration or 0.0) or None)
+        first, length = compute_num_samples(offset, file.rate), max(file.length, self.length)
+        last = length if duration is None else min(first + compute_num_samples(duration, file.rate), length)
+        return file.read(first, max(first, last))
+
+
+def open_sources(sources: Sequence[AudioSource], expected: float | None = None) -> list[SourceFile]:
+    files = [SourceFile(source, expected) for source in sources]
+    costly = [file.decoder for file in files if getattr(file.decoder, "is_costly", False)]
+    if costly and costly not in list(_recent):
+        _recent.append(costly)
+    return files
+
+
+def locate(source: str) -> tuple[Path, int | None]:
+    """The file, and for ``wav.ark:OFFSET`` the offset in it."""
+    if (entry := _IN_ARCHIVE.fullmatch(source)) and not os.path.exists(source):  # noqa: PTH110 (never raises)
+        return Path(entry[1]), int(entry[2])
+    return Path(source), None
 
 
 def probe(recording_id: str, sources: Sequence[AudioSource]) -> Recording:
-    """The recording that ``sources`` hold. Those that list no channels get theirs numbered from 0."""
-    files = [SourceFile(source) for source in sources]
-    for opened in files:
-        if not opened.file.frames:
-            raise InputError(f"{opened.name}: the file holds no samples; record it again or remove it")
-    rate, length = files[0].file.samplerate, max(opened.file.frames for opened in files)
-    numbered = [
-        AudioSource(source.type, source.channels or list(range(opened.file.channels)), source.source)
-        for source, opened in zip(sources, files, strict=True)
-    ]
+    """The recording that ``sources`` hold. Those that list no channels get the next numbers, from 0."""
+    files, numbered = open_sources(sources), list[AudioSource]()
+    rate, length = files[0].rate, max(file.length for file in files)
+    for source, file in zip(sources, files, strict=True):
+        if not file.length:
+            raise InputError(f"{file.name}: the file holds no samples; record it again or remove it")
+        if file.rate != rate:
+            raise InputError(f"{file.name}: it is at {file.rate} Hz, and {files[0].name} at {rate}; resample one")
+        if len(source.channels) not in (0, file.channels):
+            raise InputError(f"{file.name}: it has {file.channels} channels; join only files of one microphone each")
+        first = sum(len(each.channels) for each in numbered)
+        channels = source.channels or list(range(first, first + file.channels))
+        numbered.append(DecodedSource(source.type, channels, source.source))
     return Recording(recording_id, numbered, rate, length, length / rate)
 
 
 def in_memory(recording_id: str, samples: np.ndarray, sampling_rate: int) -> Recording:
     """A recording that holds (channels, samples) exactly, as a float wav."""
-    stream = BytesIO()
+    stream, (channels, length) = BytesIO(), samples.shape
     soundfile.write(stream, samples.T, sampling_rate, subtype="FLOAT", format="WAV")
-    return probe(recording_id, [AudioSource("memory", [], stream.getvalue())])
+    source = AudioSource("memory", list(range(channels)), stream.getvalue())
+    return Recording(recording_id, [source], sampling_rate, length, length / sampling_rate)
 
 
-@lru_cache(maxsize=1)  # the segments of one recording come one after another
+def begin_run(run: object) -> None:
+    """Forgets what commands gave in any other run."""
+    global _run
+    if run != _run:
+        _run = run
+        _output_of.cache_clear()
+        checksum_of_output.cache_clear()
+
+
+@lru_cache(maxsize=64)
+def checksum_of_output(command: str) -> int:
+    return zlib.crc32(_output_of(command))
+
+
+def _entry(archive: Extent, offset: int) -> Extent:
+    """Kaldi stores a wav file as it is. ESPnet puts ``AUDIO``, the width of the size and the size before any other."""
+    head = archive.read(offset, 16)
+    if head.startswith(b"RIFF"):
+        size = 8 + int.from_bytes(head[4:8], "little")
+    elif head.startswith(b"AUDIO") and len(head) == 16:
+        offset, size = offset + 6 + head[5], int.from_bytes(head[6 : 6 + head[5]], "little")
+    else:
+        raise InputError(f"{archive.name}: no audio begins at this offset; write the archive and its scp again")
+    return archive.part(offset, offset + size)
+
+
+@lru_cache(maxsize=2)  # the next recording is opened before the last segment of this one is read
 def _output_of(command: str) -> bytes:
     done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:

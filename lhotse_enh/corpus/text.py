@@ -1,4 +1,4 @@
-"""Text files as people save them: gzipped or not, with a byte-order mark, any line ends and blank lines."""
+"""Text files as people save them: gzipped or not, with byte-order marks, any line ends and blank lines."""
 
 import gzip
 import zlib
@@ -17,8 +17,10 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH), ""), start=1):
                 if len(line) == MAX_LINE_LENGTH:
                     raise InputError(f"{path}:{number}: the line is over 64 MiB long; write one item a line")
-                if not line.isspace():
-                    yield f"{path}:{number}", line.rstrip()
+                if "\0" in line:  # UTF-16 with no mark passes for UTF-8
+                    raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
+                if line := line.lstrip("\ufeff").rstrip():  # files that were joined keep their marks
+                    yield f"{path}:{number}", line
     except UnicodeDecodeError:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

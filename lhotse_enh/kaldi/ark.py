@@ -20,7 +20,7 @@ import kaldi_native_io
 import numpy as np
 from lhotse.features.io import FeaturesReader, FeaturesWriter, register_reader, register_writer
 
-from lhotse_enh.corpus.output import append
+from lhotse_enh.corpus.output import append, check_plain
 from lhotse_enh.corpus.text import read_table
 from lhotse_enh.errors import InputError
 from lhotse_enh.kaldi.binary import BINARY_MARK, pack_sizes, read_sizes, read_token
@@ -31,7 +31,7 @@ _COMPRESSION = {
     "compressed": kaldi_native_io.CompressionMethod.kAutomaticMethod,
     "two-byte": kaldi_native_io.CompressionMethod.kTwoByteAuto,
 }
-_LOCATION = re.compile(r"(.*?)(?::(\d{1,18}))?(?:\[(\d+):(\d+)(?:,(\d+):(\d+))?\])?")
+_LOCATION = re.compile(r"(.*?)(?::(\d{1,18}))?(?:\[(?:(\d+):(\d+)|:)(?:,(?:(\d+):(\d+)|:))?\])?")
 _BAD_KEY = re.compile(r"[\s\x00-\x1f\x7f]|^$")
 
 
@@ -49,6 +49,7 @@ class ArkWriter(FeaturesWriter):
 
     def __init__(self, storage_path: str | Path, encoding: str = "binary", mode: str = "w") -> None:
         check_encoding(encoding)
+        check_plain(storage_path)
         stem = str(Path(storage_path).absolute()).removesuffix(".ark")
         check_path(stem)
         self._ark, self._scp, self._encoding = Path(f"{stem}.ark"), Path(f"{stem}.scp"), encoding
@@ -127,6 +128,7 @@ class KaldiMatrices(Mapping[str, np.ndarray]):
     """The matrices of an ``.ark`` or ``.scp`` file by key, in the file's order, each read when it is asked for."""
 
     def __init__(self, path: str | Path) -> None:
+        check_plain(path)
         path = Path(path)
         if path.suffix.lower() == ".scp":
             self._locations = read_table(path)

@@ -18,7 +18,7 @@ from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.transforms.lazy import lazy_cut
-from lhotse_enh.transforms.mono import mono_cut, on_new_recording
+from lhotse_enh.transforms.mono import check_extractor, mono_cut, on_new_recording
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Enhance(SegmentRunner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_extractor(self.extractor)
         if self.encoding not in WAV_ENCODINGS:
             raise InputError(f"the encoding {self.encoding!r} is unknown; pick one of {', '.join(WAV_ENCODINGS)}")
 

@@ -5,11 +5,15 @@ this transform carries the array cut and reads it for itself: lhotse's backward 
 wanted, and the forward pass replaces the token sample that lhotse has read.
 """
 
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import astuple, dataclass, replace
+from pathlib import Path
 
+import lhotse.kaldi
 import numpy as np
+import soundfile
 from lhotse import AudioSource, FeatureExtractor, MonoCut, Recording
 from lhotse.augmentation import AudioTransform
 from lhotse.cut import Cut
@@ -18,14 +22,14 @@ from lhotse.cut.set import deserialize_cut
 from lhotse.utils import compute_num_samples, fastcopy
 
 from lhotse_enh.audio.excerpt import Turn
-from lhotse_enh.corpus.audio import data_cuts
+from lhotse_enh.corpus.audio import check_has_audio, data_cuts, transform_names
 from lhotse_enh.corpus.segments import DEFAULT_CONTEXT, Segment
-from lhotse_enh.corpus.sources import in_memory
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.transforms.mono import mono_cut, recording_id_of
 
 _WHOLE_SECONDS = 60.0  # a segment up to this long is enhanced whole, so that its parts equal slices of it
+_TOKEN = Path(__file__).with_name("token.wav")
 
 _wanted: ContextVar[tuple[float, float | None]] = ContextVar("wanted")
 
@@ -72,8 +76,7 @@ class EnhancedAudio(AudioTransform):
 
 def lazy_cut(extractor: ArrayExtractor, segment: Segment) -> MonoCut:
     cut = segment.cut
-    if not cut.has_recording:
-        raise InputError("the cut has no audio; give cuts that have recordings")
+    check_has_audio(cut)
     transform = EnhancedAudio(
         extractor=extractor.to_dict(),
         cut=(fastcopy(cut, custom=None) if isinstance(cut, DataCut) else cut).to_dict(),
@@ -93,9 +96,27 @@ def _num_samples(cut: Cut) -> int:
 
 
 def _token_source(cut: Cut) -> AudioSource:
-    """Something that lhotse can read without starting a shell: if possible a file, since JSON cannot hold bytes."""
-    for part in data_cuts(cut):
-        for source in part.recording.sources:
-            if source.type == "file" and not source.source.lower().endswith(".sph"):
-                return AudioSource("file", [0], source.source)
-    return in_memory("token", np.zeros((1, 1), np.float32), cut.sampling_rate).sources[0]
+    """A file that lhotse can read without starting a shell: if possible the cut's own, which outlasts this install."""
+    for source in (source for part in data_cuts(cut) for source in part.recording.sources):
+        if source.type == "file" and not source.source.lower().endswith(".sph") and _lhotse_reads(source.source):
+            return AudioSource("file", [0], source.source)
+    return AudioSource("file", [0], str(_TOKEN))
+
+
+def _lhotse_reads(path: str) -> bool:
+    with suppress(soundfile.LibsndfileError, TypeError, UnicodeError), soundfile.SoundFile(path) as file:
+        return len(file.read(1)) == 1
+    return False
+
+
+_wav_scp_entries = lhotse.kaldi.make_wavscp_channel_string_map
+
+
+def _checked_wav_scp_entries(source: AudioSource, sampling_rate: int, transforms: list | None = None) -> dict[int, str]:
+    """``export_to_kaldi`` ignores transforms and has no hook, so it would list the token as the enhanced audio."""
+    if EnhancedAudio.__name__ in transform_names(transforms):
+        raise InputError("Kaldi cannot read cuts that are enhanced when loaded; give Enhance a folder to store them in")
+    return _wav_scp_entries(source, sampling_rate, transforms)
+
+
+lhotse.kaldi.make_wavscp_channel_string_map = _checked_wav_scp_entries

@@ -10,9 +10,11 @@ from lhotse.cut.data import DataCut
 from lhotse.utils import fastcopy
 
 from lhotse_enh.corpus.audio import blocks, channels_of, data_cuts, open_audio
+from lhotse_enh.corpus.custom import own_fields
 from lhotse_enh.corpus.output import Output, file_name
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.engine.record import Record
+from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import METHODS, ArrayExtractor
 
 
@@ -22,7 +24,7 @@ def mono_cut(segment: Segment, extractor: ArrayExtractor, record: Record | None 
     It has neither audio nor features yet. ``custom["enhancement"]`` says where it came from.
     """
     source, recording_id = segment.cut, recording_id_of(segment)
-    custom = dict(source.custom or {})
+    custom = own_fields(source)
     if not isinstance(source, DataCut):
         custom = _on_mixture_clock(custom, segment)
     return MonoCut(
@@ -35,11 +37,19 @@ def mono_cut(segment: Segment, extractor: ArrayExtractor, record: Record | None 
     )
 
 
+def check_extractor(extractor: object) -> None:
+    if not isinstance(extractor, ArrayExtractor):
+        raise InputError(
+            f"{type(extractor).__name__} is not an array extractor; give one such as DolphinNetFbank(). To compute"
+            " other features of the enhanced audio, pass their extractor to EnhanceFeatures as features="
+        )
+
+
 def provenance(segment: Segment, extractor: ArrayExtractor, record: Record | None = None) -> dict[str, Any]:
     """Where an output came from, and what was done to it."""
     channels = channels_of(segment.cut, segment.channels)
     return {
-        "method": next(name for name, kind in METHODS.items() if isinstance(extractor, kind)),
+        "method": next((name for name, kind in METHODS.items() if isinstance(extractor, kind)), extractor.key),
         "recording_id": recording_id_of(segment),
         "start": segment.start,
         "channels": channels,

@@ -13,6 +13,7 @@ from lhotse.cut import Cut
 from lhotse.features.io import FeaturesWriter, NumpyFilesWriter
 from lhotse.utils import fastcopy, is_module_available
 
+from lhotse_enh.corpus.custom import as_stored, own_fields
 from lhotse_enh.corpus.failures import Failure
 from lhotse_enh.corpus.output import MANIFEST, Output, file_name, read_manifest
 from lhotse_enh.corpus.runner import Runner
@@ -22,7 +23,7 @@ from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.simulation.mixing import Mixture
 from lhotse_enh.transforms.features import FeatureJob
-from lhotse_enh.transforms.mono import on_new_recording
+from lhotse_enh.transforms.mono import check_extractor, on_new_recording
 from lhotse_enh.transforms.scene import MAX_MICS, Scene
 
 _NOISE_POSITIONS = 8  # of a measured room, that diffuse noise is played from
@@ -101,6 +102,7 @@ class SimulateArray(Runner):
         storage_type: Callable[[Path], FeaturesWriter] = NumpyFilesWriter,
     ) -> CutSet:
         """From clean cuts to stored features of their enhanced mixtures. No audio is stored."""
+        check_extractor(extractor)
         return read_manifest(self.run(_MultiConditionJob(extractor, storage_type), cuts, storage_path), cuts)
 
     def mixture(self, cut: Cut, copy: int = 0) -> Mixture:
@@ -109,7 +111,10 @@ class SimulateArray(Runner):
 
     def tasks(self, cuts: Iterable[Cut | Failure]) -> Iterator[Scene | Failure]:
         for cut in cuts:
-            yield from [cut] if isinstance(cut, Failure) else (self._scene(cut, copy) for copy in range(self.copies))
+            if isinstance(cut, Failure):
+                yield cut
+            else:
+                yield from (self._scene(as_stored(cut), copy) for copy in range(self.copies))
 
     def num_tasks(self, num_cuts: int) -> int:
         return num_cuts * self.copies
@@ -169,11 +174,19 @@ class _MultiConditionJob(FeatureJob):
         return super().store(Segment.whole(_in_memory(scene).drop_custom("clean")), output)
 
 
+class _CleanAudio(bytes):
+    """lhotse writes a field that Shar was not told of as JSON, whose error gives only the name of this type."""
+
+
+_CleanAudio.__name__ = """bytes (the clean audio: add "clean": "flac" to Shar's fields, or drop_custom("clean"))"""
+
+
 def _in_memory(scene: Scene) -> Cut:
     mixture, cut = _render(scene)
     rate = scene.speech.sampling_rate
-    cut = cut.with_custom("clean", in_memory(f"{scene.id}-clean", mixture.target, rate))
-    return on_new_recording(cut, in_memory(scene.id, mixture.samples, rate))
+    clean = in_memory(f"{scene.id}-clean", mixture.target, rate)
+    clean.sources[0].source = _CleanAudio(clean.sources[0].source)
+    return on_new_recording(cut.with_custom("clean", clean), in_memory(scene.id, mixture.samples, rate))
 
 
 def _render(scene: Scene) -> tuple[Mixture, MonoCut]:
@@ -181,14 +194,15 @@ def _render(scene: Scene) -> tuple[Mixture, MonoCut]:
     mixture, condition = scene.render()
     speech = scene.speech
     supervisions = [fastcopy(each, id=each.id + scene.suffix) for each in speech.supervisions]
-    custom = {key: value for key, value in (speech.custom or {}).items() if not hasattr(value, "is_in_memory")}
+    custom = {key: value for key, value in own_fields(speech).items() if not hasattr(value, "is_in_memory")}
     return mixture, MonoCut(
         scene.id, speech.start, speech.duration, 0, supervisions, custom=custom | {"condition": condition}
     )
 
 
 def _pool(name: str, items: Iterable[Cut | Recording] | None) -> list[Cut]:
-    cuts = [item.to_cut() if isinstance(item, Recording) else item for item in items] if items is not None else []
+    given = () if items is None else items
+    cuts = [item.to_cut() if isinstance(item, Recording) else as_stored(item) for item in given]
     if not cuts and (items is not None or name == "noise_cuts"):
         raise InputError(f"{name} is empty; give some audio")
     return cuts

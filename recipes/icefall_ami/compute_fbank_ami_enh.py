@@ -10,6 +10,7 @@ import logging
 from pathlib import Path
 
 from lhotse import CutSet, LilcomChunkyWriter, load_manifest
+from lhotse.utils import is_module_available
 
 from lhotse_enh.corpus import CorpusError
 from lhotse_enh.errors import InputError
@@ -32,6 +33,8 @@ def get_args(argv: list[str] | None = None) -> argparse.Namespace:
 
 
 def compute_fbank_ami_enh(args: argparse.Namespace) -> None:
+    if not is_module_available("lilcom"):
+        raise InputError("icefall's features are stored with lilcom; install lhotse-enh[lilcom]")
     extractor = make_extractor(args.method, args.config, num_mel_bins=80)
     manifests = {
         part: {kind: args.manifest_dir / f"ami-mdm_{kind}_{part}.jsonl.gz" for kind in ("recordings", "supervisions")}

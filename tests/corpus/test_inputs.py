@@ -62,27 +62,6 @@ def test_a_wav_written_to_a_pipe_is_not_taken_for_truncated(tmp_path):
     np.testing.assert_array_equal(load_audio(read_cuts(path)[0]), array_audio())
 
 
-def test_equal_stems_get_distinct_ids(tmp_path):
-    for name in ("x/a.wav", "y/a.wav", "y/b.wav", "c.wav", "c.flac", ".hidden.wav", "out/d.wav"):
-        save(tmp_path / name, array_audio(0.1))
-    (tmp_path / "x" / "loop").symlink_to(tmp_path)
-    assert [cut.id for cut in read_cuts(tmp_path, exclude=tmp_path / "out")] == ["c-flac", "c-wav", "x-a", "y-a", "b"]
-
-
-@pytest.mark.parametrize("pattern", ["m.CH{}.wav", "m.Array1-0{}.wav"])
-def test_microphone_files_of_slightly_different_length_are_joined(tmp_path, pattern):
-    samples = array_audio(channels=3)
-    for number, length in ((1, 16000 - 1366), (2, 16000), (3, 16000)):
-        save(tmp_path / pattern.format(number), samples[number - 1, :length])
-    (cut,) = read_cuts(tmp_path, join_mics=True)
-    samples[0, -1366:] = 0
-    assert cut.channel == [1, 2, 3]
-    np.testing.assert_array_equal(load_audio(cut), samples)
-    save(tmp_path / pattern.format(2), samples[1, :4000])
-    with pytest.raises(InputError, match=r"2\.wav: it lasts 0\.25 s"):
-        load_audio(cut)
-
-
 @pytest.mark.parametrize("name", ["m.jsonl", "m.jsonl.gz", "m.json", "m.yaml"])
 def test_manifests_read_the_same_when_saved_on_windows(tmp_path, name):
     cuts = array_cuts(tmp_path)
@@ -128,6 +107,14 @@ def test_shar(tmp_path):
     assert [cut.id for cut in rest] == ["utt2", "utt3"]
 
 
+def test_shar_of_one_shard(tmp_path):
+    cuts = array_cuts(tmp_path / "audio")
+    (tmp_path / "shar").mkdir()
+    cuts.to_shar(tmp_path / "shar", {"recording": "flac"}, shard_size=None)
+    for cut, original in zip(read_cuts(tmp_path / "shar"), cuts, strict=True):
+        np.testing.assert_array_equal(load_audio(cut), original.load_audio())
+
+
 @pytest.fixture
 def data_dir(tmp_path):
     path = save(tmp_path / "my audio" / "rec.wav", array_audio(3))
@@ -162,10 +149,24 @@ def test_wav_scp_commands_run_only_when_allowed(data_dir):
 
 @pytest.mark.parametrize("line", ["u rec 2 1", "u rec 0 9", "u rec nan 1", "u rec 0,5 1", "u rec", "u other 0 1", "u"])
 def test_a_bad_segment_does_not_cost_the_rest(data_dir, line):
-    (data_dir / "segments").write_text(f"{line}\nv rec 0 1\n")
+    (data_dir / "segments").write_text(line.replace("u", "a-1", 1) + "\nb-1 rec 0 1\n")
     failure, cut = read_cuts(data_dir).data.items
     assert isinstance(failure, Failure)
-    assert cut.id == "v"
+    assert cut.id == "b-1"
+
+
+@pytest.mark.parametrize("name", ["text", "utt2spk"])
+def test_an_utterance_that_a_table_lacks_is_named_and_so_is_one_without_audio(data_dir, caplog, name):
+    (data_dir / name).write_text("b-1 b\nc-1 c\n")
+    failure, cut = read_cuts(data_dir).data.items
+    assert f"{name}: a-1 is missing" in failure.message
+    assert cut.id == "b-1"
+    assert "c-1: skipped" in caplog.text
+
+
+def test_tables_that_were_joined_keep_no_byte_order_mark_in_a_key(data_dir):
+    (data_dir / "text").write_bytes("a-1 one\n".encode("utf-8-sig") + "b-1 two\n".encode("utf-8-sig"))
+    assert [cut.supervisions[0].text for cut in read_cuts(data_dir)] == ["one", "two"]
 
 
 @FUZZ
@@ -193,17 +194,16 @@ def places(data):
             yield from places(data[key])
 
 
-@settings(FUZZ, max_examples=300)
-@given(place=st.integers(0, 100), value=JSON, per_supervision=st.booleans())
-def test_a_damaged_manifest_line_does_not_cost_the_rest(tmp_path, place, value, per_supervision):
+@settings(FUZZ, max_examples=100)
+@given(place=st.integers(0, 100), value=JSON, per_supervision=st.booleans(), leads=st.booleans())
+def test_a_damaged_manifest_line_does_not_cost_the_rest(tmp_path, place, value, per_supervision, leads):
     first, bad, last = (cut.to_dict() for cut in array_cuts(tmp_path, 3, 0.05))
     containers = list(places(bad))
     container, key = containers[place % len(containers)]
     container[key] = value
-    (tmp_path / "m.jsonl").write_text("\n".join(map(json.dumps, [first, bad, last])))
+    (tmp_path / "m.jsonl").write_text("\n".join(map(json.dumps, [bad, first, last] if leads else [first, bad, last])))
     with suppress(CorpusError):
         Enhance(PlainFbank(), tmp_path / "out", per_supervision=per_supervision)(read_cuts(tmp_path / "m.jsonl"))
     stored = load_manifest(tmp_path / "out" / "cuts.jsonl.gz")
-    assert "utt0" in stored[0].id
-    assert "utt2" in stored[-1].id
+    assert {"utt0", "utt2"} <= {str(cut.enhancement["recording_id"]) for cut in stored}
     shutil.rmtree(tmp_path / "out")

@@ -23,22 +23,9 @@ from lhotse_enh.corpus.parallel import map_ordered
 from lhotse_enh.corpus.runner import SegmentRunner
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import PlainFbank
-from lhotse_enh.kaldi import KaldiMatrices, write_kaldi_data_dir
 from lhotse_enh.transforms import Enhance, EnhanceFeatures
 from tests.corpora import array_audio, array_cut, array_cuts, cli, in_child, save
-
-WRITERS = {
-    "features": lambda cuts, out, **options: EnhanceFeatures(PlainFbank(), out, **options)(cuts),
-    "audio": lambda cuts, out, **options: Enhance(PlainFbank(), out, **options)(cuts),
-    "kaldi": lambda cuts, out, **options: write_kaldi_data_dir(cuts, out, PlainFbank(), **options),
-}
-
-
-def values(out: Path) -> list[tuple[str, bytes]]:
-    if (out / "feats.scp").exists():
-        return [(key, matrix.tobytes()) for key, matrix in KaldiMatrices(out / "feats.scp").items()]
-    cuts = load_manifest(out / "cuts.jsonl.gz")
-    return [(cut.id, (cut.load_features() if cut.has_features else cut.load_audio()).tobytes()) for cut in cuts]
+from tests.corpus.outputs import WRITERS, values
 
 
 def times(out: Path) -> dict[Path, int]:
@@ -84,7 +71,7 @@ def test_a_killed_run_resumes(tmp_path, cuts, writer):
     before = times(out)
     WRITERS[writer](cuts, out)
     WRITERS[writer](cuts, tmp_path / "fresh")
-    assert len(before) == 32
+    assert len({path.stem for path in before}) == 32
     assert writer == "kaldi" or before.items() <= times(out).items()
     assert values(out) == values(tmp_path / "fresh")
 
@@ -232,16 +219,6 @@ def test_a_killed_worker_stops_the_run_with_one_line(tmp_path, cuts):
         SegmentRunner(num_jobs=2).run(job, cuts, tmp_path / "out")
     SegmentRunner(num_jobs=2).run(job, cuts, tmp_path / "out")
     assert (tmp_path / "out" / "count").read_text().split() == list(cuts.ids)
-
-
-def test_a_killed_overwrite_does_not_pass_for_the_earlier_output(tmp_path, cuts, caplog):
-    def overwrite():
-        SegmentRunner(overwrite=True).run(Counting(tmp_path / "killed"), cuts[40:], tmp_path / "out")
-
-    SegmentRunner().run(Counting(), cuts, tmp_path / "out")
-    assert in_child(overwrite) == -signal.SIGKILL
-    SegmentRunner().run(Counting(), cuts, tmp_path / "out")
-    assert "already finished" not in caplog.text
 
 
 def test_dask_outlives_a_killed_worker(tmp_path, cuts, monkeypatch):

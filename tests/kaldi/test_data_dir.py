@@ -1,5 +1,4 @@
-import os
-import subprocess
+import pickle
 from contextlib import suppress
 
 import numpy as np
@@ -9,39 +8,14 @@ from hypothesis import strategies as st
 from lhotse.utils import fastcopy
 
 from lhotse_enh.corpus import read_cuts
-from lhotse_enh.corpus.text import read_table
 from lhotse_enh.errors import InputError
-from lhotse_enh.extractors import DolphinFbank, PlainFbank
-from lhotse_enh.kaldi import KaldiMatrices, write_kaldi_data_dir
+from lhotse_enh.extractors import DolphinFbank, PlainFbank, PlainFbankConfig
+from lhotse_enh.kaldi import write_kaldi_data_dir
 from lhotse_enh.kaldi.options import KaldiFeatures, read_conf
 from tests.corpora import array_audio, array_cut, array_cuts, cli, kaldi, save
+from tests.kaldi.checks import assert_close, assert_valid
 
 MEETING = [("13", 0.0, 1.5), ("1", 1.0, 2.5), ("13", 3.0, 4.0)]
-
-
-def assert_valid(folder):
-    """The checks of Kaldi's validate_data_dir.sh, which conda-forge's package lacks."""
-    tables = {path.name: read_table(path) for path in folder.iterdir() if path.is_file() and path.suffix != ".ark"}
-    del tables["frame_shift"]
-    for name, order in [*((name, ["-k1,1", "-u"]) for name in tables), ("utt2spk", ["-k2"])]:
-        subprocess.run(["sort", "--check", *order, folder / name], env=os.environ | {"LC_ALL": "C"}, check=True)
-    pairs = [(utterance, speaker) for speaker, own in tables["spk2utt"].items() for utterance in own.split()]
-    assert pairs == list(tables["utt2spk"].items())
-    assert list(tables["cmvn.scp"]) == list(tables["spk2utt"])
-    for name in ("text", "feats.scp", "utt2dur", "utt2num_frames", "segments" if "segments" in tables else "wav.scp"):
-        assert list(tables[name]) == list(tables["utt2spk"])
-    if "segments" in tables:
-        assert {value.split()[0] for value in tables["segments"].values()} == set(tables["wav.scp"])
-    lengths = {key: str(len(matrix)) for key, matrix in KaldiMatrices(folder / "feats.scp").items()}
-    assert lengths == tables["utt2num_frames"]
-    return tables
-
-
-def assert_close(ours, theirs, **tolerance):
-    ours, theirs = KaldiMatrices(ours), KaldiMatrices(theirs)
-    assert list(ours) == list(theirs)
-    for key in ours:
-        np.testing.assert_allclose(ours[key], theirs[key], **tolerance)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +24,9 @@ def assert_close(ours, theirs, **tolerance):
         ("fbank", ""),
         ("fbank", "--num-mel-bins=80\n--snip-edges=false\n--high-freq=-400\n--low_freq=40 # no hum"),
         ("fbank", "--use-energy\n--window-type=hamming\n--frame-length=20\n--frame-shift=5\n--use-power=false"),
+        ("fbank", "--window-type=blackman"),
+        ("fbank", "--snip-edges=false\n--frame-shift=10.0625"),
+        ("fbank", "--snip-edges=false\n--frame-shift=9\n--frame-length=25.0625"),
         ("mfcc", ""),
         ("mfcc", "--use-energy=false\n--num-mel-bins=40\n--num-ceps=40\n--cepstral-lifter=0"),
     ],
@@ -74,8 +51,7 @@ def test_segments_and_cmvn_are_kaldis(tmp_path):
     out = write_kaldi_data_dir(cuts, tmp_path / "data", PlainFbank(), per_supervision=True, context=0)
     tables = assert_valid(out)
     assert tables["text"] == {"1-meeting-1": "WORD 1", "13-meeting-0": "WORD 0", "13-meeting-2": "WORD 2"}
-    (tmp_path / "segments").write_text("".join(f"{key} {value} 0\n" for key, value in tables["segments"].items()))
-    kaldi("extract-segments", f"scp:{out}/wav.scp", tmp_path / "segments", f"ark:{tmp_path}/wav.ark")
+    kaldi("extract-segments", f"scp:{out}/wav.scp", out / "segments", f"ark:{tmp_path}/wav.ark")
     kaldi("compute-fbank-feats", "--dither=0", "--num-mel-bins=40", f"ark:{tmp_path}/wav.ark", f"ark:{tmp_path}/k.ark")
     assert_close(out / "feats.scp", tmp_path / "k.ark", atol=1e-3, rtol=0)
     kaldi("compute-cmvn-stats", f"--spk2utt=ark:{out}/spk2utt", f"scp:{out}/feats.scp", f"ark:{tmp_path}/cmvn.ark")
@@ -87,7 +63,7 @@ def test_a_directory_written_can_be_read(tmp_path):
     cuts = [array_cut(tmp_path, "meeting", 4, MEETING)]
     first = write_kaldi_data_dir(cuts, tmp_path / "a", DolphinFbank(), per_supervision=True, encoding="compressed")
     second = write_kaldi_data_dir(read_cuts(first), tmp_path / "b", DolphinFbank(), per_supervision=True)
-    for name in ("text", "utt2spk", "segments", "wav.scp", "utt2num_frames"):
+    for name in ("text", "utt2spk", "segments", "array.scp", "utt2num_frames"):
         assert assert_valid(first)[name] == assert_valid(second)[name]
     assert_close(first / "feats.scp", second / "feats.scp", atol=0.2)
 
@@ -108,8 +84,17 @@ def test_mixed_cuts_get_a_wav_and_short_ones_are_reported(tmp_path, caplog):
     cut = array_cut(tmp_path)
     cuts = [cut.pad(2, preserve_id=True), fastcopy(cut, id="short", duration=0.02)]
     tables = assert_valid(write_kaldi_data_dir(cuts, tmp_path / "data", PlainFbank()))
-    assert tables["wav.scp"] == {"a": f"{tmp_path}/data/wav/a.wav"}
+    assert tables["wav.scp"] == {"a": f"{tmp_path}/data/mono/a.wav"}
     assert "short: skipped" in caplog.text
+
+
+def test_settings_given_at_lhotses_defaults_are_not_replaced_by_kaldis():
+    given = PlainFbank(PlainFbankConfig(num_mel_bins=40, snip_edges=False))
+    for extractor in (given, given.replace(dither=0), pickle.loads(pickle.dumps(given))):
+        config = KaldiFeatures.create(extractor, None, True, None).extractor.config
+        assert (config.num_mel_bins, config.snip_edges, config.high_freq) == (40, False, 0)
+    config = KaldiFeatures.create(PlainFbank().replace(dither=0), None, True, None).extractor.config
+    assert (config.num_mel_bins, config.snip_edges) == (23, True)
 
 
 def test_a_conf_reads_the_same_when_saved_on_windows(tmp_path):
