@@ -77,7 +77,7 @@ class Planner:
     def _plan(self, scene: Scene, start: int, stop: int) -> Plan:
         timeline, repair = self.timeline, scene.block.repair
         speaker, given = timeline.main_speaker(start, stop), self.target != "auto"
-        unwanted = timeline.unwanted(start, stop)
+        turns, unwanted = timeline.wanted(start, stop), timeline.unwanted(start, stop)
         if len(repair.rows) == 1:
             if self.repair:
                 targets.given_delays(self.target, repair)  # a wrong number of them is an error all the same
@@ -85,7 +85,7 @@ class Planner:
         elif given:
             span = targets.aim(self.target, scene, self.needs, self._sides)
             spans = [replace(span, start=start, stop=stop, speaker=speaker)]
-            unwanted += span.silent
+            unwanted, turns = unwanted + span.silent, () if span.silent else turns
         elif speaker is not None and timeline.tells_speakers_apart:
             spans = Speakers(timeline, self.reader, scene, self.needs.listener).spans(start, stop)
         else:
@@ -93,7 +93,7 @@ class Planner:
             guess = SECOND_VOICE if speaker is not None and talkers.contested else None
             spans = [replace(span, speaker=speaker, guess=guess) for span in follow(scene.block, talkers, start, stop)]
         named = tuple(replace(span, talker=span.speaker or self.name_of(repair.rows, span.delays)) for span in spans)
-        return Plan(start, stop, repair, named, turns=timeline.wanted(start, stop), unwanted=unwanted, given=given)
+        return Plan(start, stop, repair, named, turns=turns, unwanted=unwanted, given=given)
 
     def name_of(self, rows: tuple[int, ...], delays: np.ndarray) -> str:
         """That of the talker who last spoke from near by, or a new one."""

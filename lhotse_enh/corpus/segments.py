@@ -40,7 +40,7 @@ class Segment:
     @classmethod
     def whole(cls, cut: Cut, channels: Sequence[int] | None = None, context: float = 0.0) -> "Segment":
         supervisions = list(cut.supervisions)
-        turns = tuple(_wanted(supervision, channels_of(cut, channels)) for supervision in supervisions)
+        turns = tuple(_turn(supervision, channels_of(cut, channels)) for supervision in supervisions)
         return cls(cut.id, _bare(cut), 0.0, cut.duration, supervisions, turns, channels, context)
 
     @property
@@ -80,7 +80,7 @@ def segments(
             if isinstance(group[0], Failure):
                 yield group[0]
                 continue
-            everybody = _turns_of(group)
+            everybody = _turns_of(group, channels)
             for cut in group:
                 if per_supervision:
                     for placed in supervisions.new_in(cut):
@@ -88,7 +88,7 @@ def segments(
                 else:
                     yield _of_cut(cut, channels, context, everybody)
     for placed in supervisions.remaining():
-        yield _with_others(_of_supervision(placed, channels, context), _turns_of([placed.cut]))
+        yield _with_others(_of_supervision(placed, channels, context), _turns_of([placed.cut], channels))
 
 
 def _timeline(numbered: tuple[int, Cut | Failure]) -> object:
@@ -97,12 +97,12 @@ def _timeline(numbered: tuple[int, Cut | Failure]) -> object:
     return cut.recording if has_clock(cut) else number  # type: ignore[union-attr]
 
 
-def _turns_of(cuts: list[Cut]) -> list[tuple[str, Turn]]:
+def _turns_of(cuts: list[Cut], channels: Sequence[int] | None) -> list[tuple[str, Turn]]:
     """Each supervision's id and turn, on the recording's clock, once however many of the cuts show it."""
     turns: dict[str, list[Turn]] = defaultdict(list)
     for cut in cuts:
         for supervision in cut.supervisions:
-            turn, known = _turn(supervision, cut.start), turns[supervision.id]
+            turn, known = _turn(supervision, channels_of(cut, channels), cut.start), turns[supervision.id]
             if not any(_same(turn, other) for other in known):
                 known.append(turn)
     return [(name, turn) for name, known in turns.items() for turn in known]
@@ -125,7 +125,7 @@ def _of_cut(
 def _of_supervision(placed: Placed, channels: Sequence[int] | None, context: float | None) -> Segment:
     cut, supervision, offset, duration = placed
     own = fastcopy(supervision, start=0.0, duration=duration)
-    turns = (_wanted(own, channels_of(cut, channels)),)
+    turns = (_turn(own, channels_of(cut, channels)),)
     context = DEFAULT_CONTEXT if context is None else context
     return Segment(own.id, _bare(cut), offset, duration, [own], turns, channels, context)
 
@@ -133,10 +133,10 @@ def _of_supervision(placed: Placed, channels: Sequence[int] | None, context: flo
 def _with_others(segment: Segment, everybody: list[tuple[str, Turn]]) -> Segment:
     origin, own = segment.start, defaultdict(list)
     for supervision in segment.supervisions:
-        own[supervision.id].append(_turn(supervision, origin))
+        own[supervision.id].append(_turn(supervision, [], origin))
     low, high = origin - segment.context, origin + segment.duration + segment.context
     others = [
-        Turn(turn.speaker, turn.start - origin, turn.end - origin, keep=False)
+        replace(turn, start=turn.start - origin, end=turn.end - origin, keep=False)
         for name, turn in everybody
         if turn.end > low and turn.start < high and not any(_same(turn, each) for each in own[name])
     ]
@@ -153,12 +153,9 @@ def _tell_nothing(turns: Sequence[Turn]) -> bool:
     return not any(a.end > b.start for a, b in pairwise(ordered)) and not any(len(turn.rows) > 1 for turn in turns)
 
 
-def _wanted(supervision: SupervisionSegment, channels: list[int]) -> Turn:
+def _turn(supervision: SupervisionSegment, channels: list[int], origin: float = 0.0) -> Turn:
+    """``channels`` are those of the audio's rows."""
+    start, end = round(origin + supervision.start, 6), round(origin + supervision.end, 6)
     named = supervision.channel if isinstance(supervision.channel, list) else [supervision.channel]
     rows = tuple(row for row, channel in enumerate(channels) if channel in named)
-    return replace(_turn(supervision), rows=rows if len(rows) < len(channels) else ())
-
-
-def _turn(supervision: SupervisionSegment, origin: float = 0.0) -> Turn:
-    start, end = round(origin + supervision.start, 6), round(origin + supervision.end, 6)
-    return Turn(str(supervision.speaker or supervision.id), start, end)
+    return Turn(str(supervision.speaker or supervision.id), start, end, rows=rows if len(rows) < len(channels) else ())

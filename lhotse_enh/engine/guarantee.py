@@ -36,6 +36,7 @@ _ONSET = 10  # frames either side that come along, since soft sounds are not hea
 _TURN = 32  # frames: a loss so long is somebody's turn, and as many come along, since it may go on softly
 _OVERLAP = 2  # frames by which they may reach into speech that was kept
 _SLOPPY = SAMPLING_RATE // 5  # how far an unwanted turn's speech may reach past its labelled times
+_ERASED = 1e-3  # of the power of all speech during a turn: its own speaker is never so far below the others
 _HELPS = 0.5  # the share of the lost frames that a remedy must bring back to be used
 _MASK_FLOOR = 0.1  # the last remedy's least amplitude gain
 
@@ -61,7 +62,13 @@ class Guarantee:
     def __post_init__(self) -> None:
         plan, centres = self.plan, self.scene.block.centres
         self.output = np.sum([piece.band_powers() for piece in self.pieces], 0)  # (bands, frames)
-        self._open = inside(centres, [(plan.start, plan.stop)]) & ~inside(centres, plan.unwanted, _SLOPPY)
+        self._shared = inside(centres, plan.unwanted, _SLOPPY)
+        self._open = ~self._shared
+        for turn in plan.turns if plan.unwanted else ():
+            frames, direct = inside(centres, [turn]), self.scene.presence.direct
+            if self.output[SPEECH_BANDS, frames].sum() < _ERASED * direct[SPEECH_BANDS, frames].sum():
+                self._open |= frames  # under another talker, only the loss of a whole turn can be told
+        self._open &= inside(centres, [(plan.start, plan.stop)])
         self.speech = self.scene.presence.speaking & self._open  # the frames that are watched
         self._accounted = np.zeros(len(centres), bool)
 
@@ -91,7 +98,8 @@ class Guarantee:
         for start, stop in _lost_stretches(lost, kept):
             frames, span = lost & inside(np.arange(len(lost)), [(start, stop)]), self._widened((start, stop), kept)
             planned = [each for each in self.plan.spans if each.start < span.stop and each.stop > span.start]
-            source = others.source_of(self.scene, frames, self.output) if len(self.plan.microphones.rows) > 1 else None
+            findable = len(self.plan.microphones.rows) > 1 and not self._shared[frames].any()
+            source = others.source_of(self.scene, frames, self.output) if findable else None
             if source is None:
                 losses.append((frames, span))
             elif not others.is_elsewhere(self.scene, source, planned):

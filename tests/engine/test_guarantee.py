@@ -196,6 +196,15 @@ def test_a_method_that_erases_everything_is_replaced(monkeypatch):
     assert whats(record) == {"one microphone, lightly cleaned"}
 
 
+def test_a_turn_that_is_erased_under_another_talker_is_brought_back(monkeypatch):
+    method = DolphinNet.__call__
+    monkeypatch.setattr(DolphinNet, "__call__", lambda self, steered: replace(method(self, steered), level=1e-3))
+    ours = desk().place(voice(1, 2), 1, 2, 6)
+    audio = desk().place(voice(0, 6), 0) + ours + hiss(ours.shape)
+    output, record = enhanced(NETWORK, audio, [Turn("a", 0, 6, keep=False), Turn("b", 2, 4)], 2, 4)
+    assert lost(output, ours[0, 2 * RATE : 4 * RATE]) == 0 and record["fallbacks"]
+
+
 def test_a_voice_in_the_background_stays_out_of_the_pauses():
     talk = voice(0, 8).copy()
     talk[3 * RATE : round(3.8 * RATE)] = 0
