@@ -67,7 +67,7 @@ class Aimed:
 def aim(
     block: Block, span: Span, framing: Framing, rows: list[int] | None = None, gains: np.ndarray | None = None
 ) -> Aimed:
-    """Steer the block's microphones, or take some ``rows`` of them unsteered, after amplitude ``gains`` for each of its frames."""
+    """Steer the block's microphones, or take ``rows`` of them unsteered, after amplitude ``gains`` by frame."""
     margin = SUPERVISED_MARGIN if span.silent else MARGIN
     first, last = with_context(span.start, span.stop, margin, block.origin, block.end)
     audio, level = block.part(first, last), 1.0
