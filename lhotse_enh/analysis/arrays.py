@@ -7,7 +7,7 @@ import numpy as np
 
 from lhotse_enh.analysis.presence import SPEECH_BANDS
 from lhotse_enh.analysis.scene import Scene
-from lhotse_enh.audio import changes, microphones
+from lhotse_enh.audio import changes, clocks, microphones
 from lhotse_enh.audio.block import FRAME, Block
 from lhotse_enh.audio.reading import Reader
 from lhotse_enh.audio.repair import Repair
@@ -18,6 +18,7 @@ _CONTEXT = SAMPLING_RATE // 2  # that a period takes from its neighbours; change
 _IN_STEP = SAMPLING_RATE // 100  # a lag of less than a feature frame may be the way across a table
 _SYLLABLE, _QUIET = 4, 1e-3  # frames, and the power under which changes in level do not count
 _SAME_SOUND = 0.25  # the likeness of two channels that hear one talker; different talkers show under 0.1
+_SAME_ROOM = 0.5  # the likeness of two that hear all the same talkers
 _SIMILAR = 0.5  # of the clearest array's speech: any that hears so much may lead
 _LOUDER = 16.0  # in power: speech so far above all that another array hears is not that array's
 _OWN_SPEECH = 4  # frames of such speech that earn a channel its place
@@ -33,8 +34,11 @@ class Part:
     left_out: dict[int, str]
 
 
-def divide(reader: Reader, whole: Block, start: int, stop: int, named: Sequence[int]) -> Iterator[Part]:
-    """Parts that cover ``start`` to ``stop`` of a block of all channels. Supervisions name the rows ``named``."""
+def divide(reader: Reader, whole: Block, start: int, stop: int, named: Sequence[int], joined: bool) -> Iterator[Part]:
+    """Parts that cover ``start`` to ``stop`` of a block of all channels.
+
+    Supervisions name the rows ``named``. If ``joined``, the leading scene gets the other devices too.
+    """
     count, periods = len(whole.audio), changes.periods(whole)
     chosen = np.isin(np.arange(count), named) if len(named) > 1 else np.ones(count, bool)
     if len(periods) > 1:  # a microphone that is faulty anyway may jump as it likes
@@ -59,8 +63,16 @@ def divide(reader: Reader, whole: Block, start: int, stop: int, named: Sequence[
             scenes = [Scene(whole)]
         else:
             bounds = max(low - _CONTEXT, whole.origin), min(high + _CONTEXT, whole.end)
-            scenes = _choose(reader, reader.read(*bounds), bounds[0], repairs, named)
-        used = {row for scene in scenes for row in scene.block.repair.rows}
+            audio = reader.read(*bounds)
+            scenes = _choose(reader, audio, bounds[0], repairs, named)
+            if joined and len(scenes) == 1 and len(named) < 2:
+                others = [
+                    each
+                    for each in repairs
+                    if not period.unsteady[each.rows[0]] and each.rows != scenes[0].block.repair.rows
+                ]
+                scenes[0].devices = _joined(reader, audio, scenes[0].block, others)
+        used = {row for scene in scenes for row in (scene.devices or scene.block).repair.rows}
         for row in set(np.flatnonzero(chosen).tolist()) - used - set(left_out):
             left_out[row] = (
                 "its level jumps" if period.unsteady[row] else "it is no part of the array, and adds no speech"
@@ -91,7 +103,7 @@ def _choose(reader: Reader, audio: np.ndarray, origin: int, repairs: list[Repair
         if chosen and not _hears_more(scenes[index], chosen):
             continue
         scene = _in_step(reader, scenes[index], clock)
-        if not chosen or scene is scenes[index] or _hears_more(scene, chosen):
+        if not chosen or (_hears_more(scene, chosen) and not _is_another_device(scene, chosen[0])):
             chosen.append(scene)
     return chosen
 
@@ -99,12 +111,31 @@ def _choose(reader: Reader, audio: np.ndarray, origin: int, repairs: list[Repair
 def _in_step(reader: Reader, scene: Scene, clock: Scene) -> Scene:
     """The scene on another's clock, if the two hear the same sound at different times."""
     block = scene.block
-    lag = 0 if scene is clock else microphones.lag(clock.block.audio[0], block.audio[0])
+    lag = 0 if scene is clock else clocks.lag(clock.block.audio[0], block.audio[0])
     if abs(lag) <= _IN_STEP:
         return scene
     audio = reader.read_padded(block.origin + lag, block.end + lag)
     moved = Scene(Block.of(audio, block.origin, replace(block.repair, lag=lag)))
     return moved if _likeness(moved.block, clock.block) > _SAME_SOUND else scene
+
+
+def _is_another_device(scene: Scene, lead: Scene) -> bool:
+    """An array in the same room hears the lead's talkers, if some of them louder. A lone channel may be a headset."""
+    return len(scene.block.repair.rows) > 1 and _likeness(scene.block, lead.block) > _SAME_ROOM
+
+
+def _joined(reader: Reader, audio: np.ndarray, lead: Block, others: list[Repair]) -> Block | None:
+    """The lead with those of the other arrays that hear its sound, each brought to its clock and its level."""
+    parts = []
+    for repair in others if lead.level else ():
+        block = clocks.on_clock_of(lead, reader, audio, repair)
+        if _likeness(block, lead) > _SAME_SOUND:
+            parts.append(block)
+    if not parts:
+        return None
+    rows = np.concatenate([block.repair.rows for block in (lead, *parts)])
+    audio = np.vstack([block.audio[: len(block.repair.rows)] for block in (lead, *parts)])
+    return Block(audio, Repair.of(lead.repair.num_channels, rows), lead.level, lead.origin)
 
 
 def _likeness(a: Block, b: Block) -> float:

@@ -81,8 +81,10 @@ class Talkers:
         """Whether somebody else talks through much of what the main talker says."""
         main = self.activity[0] > ACTIVE
         others = [not same_place(each, self.delays[0], ONE_TALKER) for each in self.delays]
+        rest = self.activity[others].max(0, initial=0)
+        least = _CONTESTED * max(main.sum(), _CANDIDATE)  # a reflection is as active as a voice, but never the louder
         return bool(
-            (self.activity[others].max(0, initial=0) > ACTIVE)[main].sum() > _CONTESTED * max(main.sum(), _CANDIDATE)
+            (rest > ACTIVE)[main].sum() > least and (rest > np.maximum(self.activity[0], ACTIVE)).sum() > least / 2
         )
 
     def near(self, delays: np.ndarray) -> np.ndarray:

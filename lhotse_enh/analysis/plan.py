@@ -10,6 +10,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 SAME_PLACE = 0.6 / SAMPLING_RATE  # delays this close are one direction
 ONE_TALKER = 3.6  # directions within so many times that may be one talker who moves
+MARGIN = SAMPLING_RATE
 SECOND_VOICE = "a second voice runs through its turn"
 
 
@@ -25,6 +26,8 @@ class Span:
     silent: tuple[Stretch, ...] = ()  # where only others talk
     track: np.ndarray | None = None  # for a talker who moves, the delays in each of the block's tracking windows
     talker: str = ""  # lasts through the excerpt: the speaker's name, or failing that one for the place
+    margin: int = MARGIN  # the context that a method hears on either side
+    in_meeting: bool = False  # supervisions tell this speaker from others
     guess: str | None = None  # why this may be somebody else than the speaker
 
 
@@ -42,6 +45,7 @@ class Plan:
     left_out: tuple[tuple[int, str], ...] = ()  # microphones that no plan uses here, each with the reason
     turns: tuple[Stretch, ...] = ()  # where supervisions say that a wanted speaker talks
     unwanted: tuple[Stretch, ...] = ()  # where somebody talks whom the user does not want
+    speakers: tuple[tuple[str, tuple[Stretch, ...]], ...] = ()  # everybody's turns, context included
     given: bool = False  # the user named the direction, so talkers elsewhere are not wanted
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from lhotse_enh.analysis import arrays, targets
 from lhotse_enh.analysis.following import follow
 from lhotse_enh.analysis.main_talker import rank
-from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, SECOND_VOICE, Plan, Span, distance
+from lhotse_enh.analysis.plan import MARGIN, ONE_TALKER, SAME_PLACE, SECOND_VOICE, Plan, Span, distance
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.analysis.speakers import Speakers
 from lhotse_enh.analysis.timeline import Timeline
@@ -21,8 +21,9 @@ from lhotse_enh.methods.base import Needs
 Target = str | Sequence[float]
 
 BLOCK = 16 * SAMPLING_RATE  # the longest stretch over which a room and its noise count as unchanged
-MARGIN = SAMPLING_RATE  # context on either side
-SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # long enough to hear the neighbouring speakers alone
+_SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # long enough to hear the neighbouring speakers alone
+_LONG_MARGIN = 8 * SAMPLING_RATE  # for a turn that is mostly overlapped, to hear the others without it
+_ALONE = 3 * SAMPLING_RATE // 2  # of a turn, under which it counts as that
 _LEAST = 3 * SAMPLING_RATE  # a short stretch gets more context, up to this much audio in all
 
 
@@ -63,22 +64,31 @@ class Planner:
     def _parts(self) -> Iterator[arrays.Part]:
         """Blocks of about equal length, divided where the microphones change."""
         reader, num_blocks = self.reader, -(-self.reader.length // BLOCK)
-        margin = SUPERVISED_MARGIN if self.timeline.tells_speakers_apart else MARGIN
+        joined = self.timeline.tells_speakers_apart and self.target == "auto"
         for index in range(num_blocks):
             start, stop = index * reader.length // num_blocks, (index + 1) * reader.length // num_blocks
-            first, last = with_context(start, stop, margin, reader.first, reader.last)
+            first, last = with_context(start, stop, self._margin(start, stop), reader.first, reader.last)
             whole = Block.of(reader.read(first, last), first)
             if self.repair:
                 check_array(len(whole.audio))
-                yield from arrays.divide(reader, whole, start, stop, self.timeline.rows(start, stop))
+                yield from arrays.divide(reader, whole, start, stop, self.timeline.rows(start, stop), joined)
             else:
                 yield arrays.Part(start, stop, [Scene(whole)], {})
+
+    def _margin(self, start: int, stop: int) -> int:
+        timeline = self.timeline
+        if not timeline.tells_speakers_apart:
+            return MARGIN
+        alone = timeline.only(timeline.speakers == timeline.main_speaker(start, stop), start, stop)
+        crowded = timeline.unwanted(start, stop) and sum(last - first for first, last in alone) < _ALONE
+        return _LONG_MARGIN if crowded else _SUPERVISED_MARGIN
 
     def _plan(self, scene: Scene, start: int, stop: int) -> Plan:
         timeline, repair = self.timeline, scene.block.repair
         speaker, given = timeline.main_speaker(start, stop), self.target != "auto"
         turns, unwanted = timeline.wanted(start, stop), timeline.unwanted(start, stop)
-        if len(repair.rows) == 1:
+        speakers = timeline.by_speaker(scene.block.origin, scene.block.end)
+        if len(repair.rows) == 1 and scene.devices is None:
             if self.repair:
                 targets.given_delays(self.target, repair)  # a wrong number of them is an error all the same
             spans, given = [Span(start, stop, np.zeros(len(repair.channels)), speaker=speaker)], False
@@ -87,13 +97,17 @@ class Planner:
             spans = [replace(span, start=start, stop=stop, speaker=speaker)]
             unwanted, turns = unwanted + span.silent, () if span.silent else turns
         elif speaker is not None and timeline.tells_speakers_apart:
-            spans = Speakers(timeline, self.reader, scene, self.needs.listener).spans(start, stop)
+            spans = Speakers(timeline, self.reader, scene, self.needs).spans(start, stop)
+            if scene.devices is not None:
+                spans = [replace(span, margin=self._margin(start, stop)) for span in spans]
+            elif len(repair.rows) == 2:
+                spans = [replace(span, margin=_SUPERVISED_MARGIN) if span.silent else span for span in spans]
         else:
             talkers = rank(scene, self.needs.listener)
             guess = SECOND_VOICE if speaker is not None and talkers.contested else None
             spans = [replace(span, speaker=speaker, guess=guess) for span in follow(scene.block, talkers, start, stop)]
         named = tuple(replace(span, talker=span.speaker or self.name_of(repair.rows, span.delays)) for span in spans)
-        return Plan(start, stop, repair, named, turns=turns, unwanted=unwanted, given=given)
+        return Plan(start, stop, repair, named, turns=turns, unwanted=unwanted, speakers=speakers, given=given)
 
     def name_of(self, rows: tuple[int, ...], delays: np.ndarray) -> str:
         """That of the talker who last spoke from near by, or a new one."""

@@ -8,9 +8,10 @@ from lhotse_enh.analysis.presence import Presence, detect
 from lhotse_enh.audio.block import Block
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Scene:
     block: Block
+    devices: Block | None = None  # the same frames from this array and all others that hear its sound, on one clock
 
     @cached_property
     def presence(self) -> Presence:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lhotse_enh.analysis.delays import LAGS, locate
 from lhotse_enh.analysis.localisation import ACTIVE, WINDOW, Talkers
 from lhotse_enh.analysis.main_talker import rank
 from lhotse_enh.analysis.others import beside
@@ -15,10 +16,10 @@ from lhotse_enh.audio.reading import Reader
 from lhotse_enh.audio.repair import at_unit_level
 from lhotse_enh.audio.stretches import Stretch, inside
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.methods.base import Listener
+from lhotse_enh.methods.base import Needs
 
 _ENOUGH = 4 * SAMPLING_RATE  # of a speaker talking alone, to tell the direction
-_LEAST = SAMPLING_RATE // 4
+_CLEAR_FRAMES, _LEAST_FRAMES = 30, 6  # of clear speech alone: plenty, and the least; a turn often ends in silence
 _REACH = 120 * SAMPLING_RATE  # how far off to look for it
 _PAUSE = SAMPLING_RATE  # turns from one place with less between them share a span
 _MAX_OTHERS = 4  # overlapping speakers whose directions are ruled out
@@ -31,8 +32,8 @@ _NO_TELLING = "nothing tells its speaker from another, so both voices are kept"
 class Speakers:
     """Plans one block from the timeline."""
 
-    def __init__(self, timeline: Timeline, reader: Reader, scene: Scene, listener: Listener | None) -> None:
-        self._timeline, self._reader, self._scene, self._listener = timeline, reader, scene, listener
+    def __init__(self, timeline: Timeline, reader: Reader, scene: Scene, needs: Needs) -> None:
+        self._timeline, self._reader, self._scene, self._listener = timeline, reader, scene, needs.listener
         self._block = scene.block
         self._heard: dict[int, Talkers | None] = {}
 
@@ -43,11 +44,12 @@ class Speakers:
         for turn in timeline.kept(begin, end):
             directions, guess = self._directions(turn)
             others, (start, stop) = timeline.overlapping(turn), timeline.bounds[turn].tolist()
-            interferer = self._directions(others[0])[0][0] if len(others) and len(directions) == 1 else None
+            known = len(others) and len(directions) == 1 and self._listener is None  # a listener has no use for it
+            interferer = self._directions(others[0])[0][0] if known else None
             for delays in directions:
                 _add(
                     spans,
-                    Span(start, stop, delays, interferer, timeline.speakers[turn], guess=guess),
+                    Span(start, stop, delays, interferer, timeline.speakers[turn], in_meeting=True, guess=guess),
                 )
         for index, span in enumerate(spans):
             if span.speaker is not None:
@@ -65,6 +67,8 @@ class Speakers:
         A speaker who is never alone gets what the turn holds besides the directions of those who are.
         """
         timeline = self._timeline
+        if (delays := self._in_block(turn)) is not None:
+            return [delays], None
         if (alone := self._alone(turn)) is not None:
             return [alone.delays[0]], SECOND_VOICE if alone.contested else None
         start, stop = self._nearby(turn)
@@ -88,6 +92,16 @@ class Speakers:
             each for each, fit in zip(free, fits, strict=True) if fits.max() < ACTIVE / 2 or _CLEARLY * fit > fits.max()
         ]
         return likely, _NO_TELLING if len(likely) > 1 else _NEVER_ALONE
+
+    def _in_block(self, turn: int) -> np.ndarray | None:
+        """The direction from the block's own frames, where a meeting's speaker says enough alone within the turn."""
+        timeline, block, presence = self._timeline, self._block, self._scene.presence
+        if len(block.audio) == 2 or len(set(timeline.speakers)) == 1:  # an unlabelled voice is told apart by listening
+            return None
+        alone = inside(block.centres, timeline.only(timeline.speakers == timeline.speakers[turn], *self._nearby(turn)))
+        if (alone & presence.speaking).sum() < _CLEAR_FRAMES:
+            return None
+        return LAGS[locate(block.spectra, presence.weights, alone - 1, 1)[0][0]]
 
     def _fit(self, delays: np.ndarray, speaker: str) -> float:
         """How much more active a direction is during a speaker's turns than outside them."""
@@ -114,8 +128,9 @@ class Speakers:
                 first = min(max((start + stop - length) // 2, first), last - length)
                 pieces.append(self._read(first, first + length))
                 total += length
-            enough = pieces and (total >= _LEAST or whole_turn)
-            self._heard[turn] = rank(Scene(Block.of(np.hstack(pieces))), self._listener) if enough else None
+            scene = Scene(Block.of(np.hstack(pieces))) if pieces else None
+            enough = scene is not None and (whole_turn or scene.presence.speaking.sum() >= _LEAST_FRAMES)
+            self._heard[turn] = rank(scene, self._listener) if scene is not None and enough else None
         return self._heard[turn]
 
     def _nearby(self, turn: int) -> Stretch:

@@ -42,6 +42,13 @@ class Timeline:
             )
         )
 
+    def by_speaker(self, start: int, stop: int) -> tuple[tuple[str, tuple[Stretch, ...]], ...]:
+        """Each speaker's turns between two positions."""
+        turns = np.flatnonzero(self.shared(start, stop))
+        return tuple(
+            (name, self._stretches(turns[self.speakers[turns] == name])) for name in dict.fromkeys(self.speakers[turns])
+        )
+
     def rows(self, start: int, stop: int) -> list[int]:
         """The microphones that the wanted turns between two positions name, if all of them name the same."""
         named = {tuple(self._rows[turn]) for turn in self.kept(start, stop)}

@@ -12,7 +12,6 @@ from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 MAX_DELAY = 0.003  # seconds between the microphones of one array: about a metre
-MAX_LAG = SAMPLING_RATE  # the furthest that a channel is looked for out of step
 _PROBES, _FEWEST_PROBES = 64, 10  # frames spread over the audio; with fewer, coherence is mostly chance
 _LOW = 125, 750  # hertz, where any array's microphones hear much the same
 _HIGH = 2000, 7000
@@ -59,15 +58,6 @@ def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
                 members, faults = np.setdiff1d(members, list(found)), faults | found
         arrays.append(Repair.of(len(audio), members, _gains(levels[members], cross[members][:, members])))
     return Verdict(arrays, faults)
-
-
-def lag(first: np.ndarray, other: np.ndarray) -> int:
-    """The samples by which ``other`` runs behind ``first``, by GCC-PHAT. It is chance if they share no sound."""
-    reach = min(MAX_LAG, len(first) // 2)
-    size = fft.next_fast_len(len(first) + reach, real=True)
-    cross = fft.rfft(other, size) * fft.rfft(first, size).conj()
-    correlation = np.abs(np.roll(fft.irfft(cross / (np.abs(cross) + 1e-20), size), reach)[: 2 * reach + 1])
-    return int(correlation.argmax()) - reach
 
 
 def _within(hertz: np.ndarray, band: tuple[float, float]) -> slice:

@@ -14,18 +14,19 @@ DELAY = 2  # frames; nearer ones share too much of the direct sound with the pre
 QUIET = 0.01  # of a bin's mean power: frames that are quieter still weigh no more
 _MOST_COEFFICIENTS = 12  # of one prediction; time grows with their square
 _FRAMES_A_COEFFICIENT = 16  # with fewer, the prediction starts to fit the speech itself
+_THOROUGH = 2  # so many times more of both for a speaker in a meeting, where echoes cause most of the errors
 _ROUND = 32  # working rows are padded to a multiple of this, which spares every loop its scalar end
 
 
-def num_taps(framing: Framing, channels: int, frames: int) -> np.ndarray:
+def num_taps(framing: Framing, channels: int, frames: int, thorough: bool = False) -> np.ndarray:
     """How many earlier frames predict each bin. Reverberation dies sooner at high frequencies."""
-    most = min(_MOST_COEFFICIENTS, frames // _FRAMES_A_COEFFICIENT) // channels
+    most = int(min(_MOST_COEFFICIENTS, frames / _FRAMES_A_COEFFICIENT) * (_THOROUGH if thorough else 1)) // channels
     return np.select([framing.frequencies < 2000, framing.frequencies < 4000], [4, 2], 1).clip(max=most)
 
 
-def dereverberate(stft: np.ndarray, framing: Framing) -> None:
+def dereverberate(stft: np.ndarray, framing: Framing, thorough: bool = False) -> None:
     """In place, since a second copy of the STFT would cost as much time as the arithmetic."""
-    _subtract_predictions(stft, num_taps(framing, stft.shape[1], stft.shape[3]))
+    _subtract_predictions(stft, num_taps(framing, stft.shape[1], stft.shape[3], thorough))
 
 
 @inline

@@ -87,6 +87,19 @@ def invert(matrix: np.ndarray, loading: float, out: np.ndarray) -> float:
 
 
 @inline
+def quadratic_form(rows: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+    """xᴴ matrix x for each frame, and never zero."""
+    out[:] = 0
+    for i in range(len(rows)):
+        add_scaled(out, matrix[i, i].real, rows[i, i])
+        for j in range(i):
+            add_scaled(out, 2 * matrix[i, j].real, rows[i, j])
+            add_scaled(out, 2 * matrix[i, j].imag, rows[j, i])
+    for frame in range(len(out)):
+        out[frame] = max(out[frame], f32(0)) + f32(floors.POWER)
+
+
+@inline
 def _class_weights(prior: np.ndarray, evidence: np.ndarray, forms: np.ndarray, weights: np.ndarray) -> None:
     for frame in range(len(prior)):
         mask = compiled.sigmoid(prior[frame] + evidence[frame])
@@ -107,17 +120,10 @@ def _evidence(
     count, ratio = len(rows), 1.0
     for source in range(2):
         ratio = invert(shapes[source], floors.SHAPE_LOADING, inverse) / ratio
-        forms[source] = 0
-        for i in range(count):
-            add_scaled(forms[source], inverse[i, i].real, rows[i, i])
-            for j in range(i):
-                add_scaled(forms[source], 2 * inverse[i, j].real, rows[i, j])
-                add_scaled(forms[source], 2 * inverse[i, j].imag, rows[j, i])
+        quadratic_form(rows, inverse, forms[source])
     scale = evidence_weight / np.sqrt(count - 1)
     slope, offset = f32(scale * count), f32(scale * np.log(ratio))
     for frame in range(len(out)):
-        forms[0, frame] = max(forms[0, frame], f32(0)) + f32(floors.POWER)
-        forms[1, frame] = max(forms[1, frame], f32(0)) + f32(floors.POWER)
         out[frame] = compiled.clip(
             offset + slope * compiled.log(forms[1, frame] / forms[0, frame]), -MAX_EVIDENCE, MAX_EVIDENCE
         )

@@ -13,6 +13,7 @@ from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.stretches import inside
 from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.devices import aim_devices
 from lhotse_enh.engine.guarantee import AIMED_AGAIN, Guarantee
 from lhotse_enh.engine.mixing import complement
 from lhotse_enh.engine.piece import Piece
@@ -45,8 +46,7 @@ def run(planner: Planner, method: Method, record: Record | None = None) -> Itera
     for stretch in planner:
         (lead, scene), pieces, output = stretch[0], list[Piece](), None
         for plan, each in stretch:
-            aimed = (aim(each.block, span, method.framing) for span in plan.spans)
-            planned, shares = zip(*((one.run(method), one.share) for one in aimed), strict=True)
+            planned, shares = zip(*(_run_span(plan, each, span, method, record) for span in plan.spans), strict=True)
             guarantee = Guarantee(plan, each, method, list(planned), lambda: planner.target_speaks)
             guarantee.enforce()
             own = [piece if piece.span.talker else _named(piece, planner) for piece in guarantee.pieces]
@@ -68,6 +68,17 @@ def run(planner: Planner, method: Method, record: Record | None = None) -> Itera
 
 def pieces(planner: Planner, method: Method, record: Record | None = None) -> Iterator[Piece]:
     return (piece for result in run(planner, method, record) for piece in result.pieces)
+
+
+def _run_span(plan: Plan, scene: Scene, span: Span, method: Method, record: Record | None) -> tuple[Piece, float]:
+    """Its piece, and the method's share of that."""
+    if scene.devices is not None and span.in_meeting:
+        aimed, rows = aim_devices(plan, scene, span, method)
+        if record is not None:
+            record.used.update(rows)
+    else:
+        aimed = aim(scene.block, span, method.framing)
+    return aimed.run(method), aimed.share
 
 
 def _named(piece: Piece, planner: Planner) -> Piece:
@@ -94,7 +105,7 @@ def _note_plan(record: Record, plan: Plan, scene: Scene, share: float, several: 
     record.guesses += [_event(span, "the voice is a guess", span.guess) for span in plan.spans if span.guess]
     if several:
         record.fallbacks.append(_event(plan, "cleaned apart", "the channels are no array", rows))
-    elif len(rows) == 1:
+    elif len(rows) == 1 and scene.devices is None:
         record.fallbacks.append(_event(plan, "one microphone", "no other forms an array with it", rows))
     if share < 1 and scene.block.level:
         record.fallbacks.append(_event(plan, "enhanced less", "there is too little sound to learn from"))

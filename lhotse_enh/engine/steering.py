@@ -6,7 +6,7 @@ import numpy as np
 
 from lhotse_enh.analysis.localisation import WINDOW
 from lhotse_enh.analysis.plan import Span
-from lhotse_enh.analysis.planner import MARGIN, SUPERVISED_MARGIN, with_context
+from lhotse_enh.analysis.planner import with_context
 from lhotse_enh.audio.block import Block
 from lhotse_enh.audio.repair import at_unit_level
 from lhotse_enh.audio.stretches import inside
@@ -35,6 +35,10 @@ class Aimed:
     origin: int
     length: int
     level: float  # that the steered frames had in the block
+
+    @property
+    def centres(self) -> np.ndarray:
+        return self.origin + self.framing.shift * np.arange(len(self.sounding))
 
     @property
     def share(self) -> float:
@@ -68,8 +72,8 @@ def aim(
     block: Block, span: Span, framing: Framing, rows: list[int] | None = None, gains: np.ndarray | None = None
 ) -> Aimed:
     """Steer the block's microphones, or take ``rows`` of them unsteered, after amplitude ``gains`` by frame."""
-    margin = SUPERVISED_MARGIN if span.silent else MARGIN
-    first, last = with_context(span.start, span.stop, margin, block.origin, block.end)
+    thorough = span.in_meeting and rows is None and len(block.audio) > 2
+    first, last = with_context(span.start, span.stop, span.margin, block.origin, block.end)
     audio, level = block.part(first, last), 1.0
     if rows is not None:
         audio = audio[rows]
@@ -90,5 +94,5 @@ def aim(
     interferer = (
         None if span.interferer is None else np.bincount(groups, span.interferer - span.delays) / np.bincount(groups)
     )
-    steered = Steered(stft, silent[sounding], interferer, span.speaker)
+    steered = Steered(stft, silent[sounding], interferer, span.speaker, thorough)
     return Aimed(span, block, framing, steered, sounding, first, last - first, level)

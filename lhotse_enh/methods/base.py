@@ -20,6 +20,8 @@ class Steered:
     silent: np.ndarray  # (frames,) bool: supervisions say that only others talk
     interferer: np.ndarray | None = None  # (channels,) the delays left for the strongest other talker, in seconds
     speaker: str | None = None
+    thorough: bool = False  # one speaker of a meeting, on enough microphones for more work to pay
+    guide: np.ndarray | None = None  # (bins, frames) log odds of the target, if the engine has dereverberated for them
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Needs:
     interferer: bool = False  # the other talker's direction, even where the target's is given
     silences: bool = False  # the stretches in which only others talk, to mute them
     exact_direction: bool = False  # its beam is so narrow that even a given direction must be corrected
+    dereverberation: bool = False  # where the engine has to look at the STFT first, it should do that for the method
     listener: Listener | None = None  # it can tell who the main talker is
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lhotse_enh.dsp import compiled, dereverb, floors, maps, spatial
+from lhotse_enh.dsp import compiled, dereverb, floors, maps, mpdr, spatial
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
 from lhotse_enh.dsp.stft import Framing
@@ -17,6 +17,8 @@ from lhotse_enh.methods.base import RULED_OUT, Estimate, Needs, Steered
 from lhotse_enh.nn.networks import MaskNetwork
 
 _ROUNDS = 2  # of the location fit, as in training
+_THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
+_BESIDE_A_GUIDE = f32(0.5)  # the weight of the first stage's log odds
 _FLOOR = f32(floors.POWER)
 
 
@@ -33,24 +35,30 @@ class DolphinNet:
 
     @property
     def needs(self) -> Needs:
-        return Needs(exact_direction=True, listener=self)
+        return Needs(exact_direction=True, dereverberation=self.dereverberate, listener=self)
 
     def __call__(self, steered: Steered) -> Estimate:
         network, stft = self.network, steered.stft
-        if self.dereverberate:
-            dereverb.dereverberate(stft, self.framing)
+        if self.dereverberate and steered.guide is None:
+            dereverb.dereverberate(stft, self.framing, steered.thorough)
         bands = maps.mel_bands(len(stft), network.settings.num_bands)
         (first,), state = network.prior.infer(_steered_maps(stft, bands))
         first[:, steered.silent] = RULED_OUT
         prior = maps.spread(first, bands)
-        evidence, statistics = spatial.locate(stft, prior, _ROUNDS, math.exp(network.log_trust.item()))
-        beam = spatial.beamform(stft, statistics, math.exp(network.log_tradeoff.item()))
+        start = prior if steered.guide is None else _BESIDE_A_GUIDE * prior + steered.guide
+        evidence, statistics = spatial.locate(
+            stft, start, 1 if steered.thorough else _ROUNDS, math.exp(network.log_trust.item())
+        )
+        tradeoff = _THOROUGH_TRADEOFF if steered.thorough else math.exp(network.log_tradeoff.item())
+        beam = spatial.beamform(stft, statistics, tradeoff)
         seen, level = _beam_maps(stft, beam, prior, evidence, bands)
         second = network.refine.infer(seen, state)[0]
         peaks = 0.25 * second[2]
         terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
         _final_logits(terms, beam, bands, evidence)
-        gains = maps.mask_gains(evidence, self.gain_floor, False)
+        if steered.thorough:  # a second beam leaves so little that a gentler mask does better
+            beam = mpdr.beamform(stft, beam, maps.mask_gains(evidence, floors.GAIN, False))
+        gains = maps.mask_gains(evidence, self.gain_floor, steered.thorough)
         return Estimate(beam, gains, level=spatial.level_gain(statistics)).with_floor(self.noise_floor)
 
     def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
