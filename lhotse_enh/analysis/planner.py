@@ -22,8 +22,6 @@ Target = str | Sequence[float]
 
 BLOCK = 16 * SAMPLING_RATE  # the longest stretch over which a room and its noise count as unchanged
 _SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # long enough to hear the neighbouring speakers alone
-_LONG_MARGIN = 8 * SAMPLING_RATE  # for a turn that is mostly overlapped, to hear the others without it
-_ALONE = 3 * SAMPLING_RATE // 2  # of a turn, under which it counts as that
 _LEAST = 3 * SAMPLING_RATE  # a short stretch gets more context, up to this much audio in all
 
 
@@ -64,24 +62,17 @@ class Planner:
     def _parts(self) -> Iterator[arrays.Part]:
         """Blocks of about equal length, divided where the microphones change."""
         reader, num_blocks = self.reader, -(-self.reader.length // BLOCK)
+        margin = _SUPERVISED_MARGIN if self.timeline.tells_speakers_apart else MARGIN
         joined = self.timeline.tells_speakers_apart and self.target == "auto"
         for index in range(num_blocks):
             start, stop = index * reader.length // num_blocks, (index + 1) * reader.length // num_blocks
-            first, last = with_context(start, stop, self._margin(start, stop), reader.first, reader.last)
+            first, last = with_context(start, stop, margin, reader.first, reader.last)
             whole = Block.of(reader.read(first, last), first)
             if self.repair:
                 check_array(len(whole.audio))
                 yield from arrays.divide(reader, whole, start, stop, self.timeline.rows(start, stop), joined)
             else:
                 yield arrays.Part(start, stop, [Scene(whole)], {})
-
-    def _margin(self, start: int, stop: int) -> int:
-        timeline = self.timeline
-        if not timeline.tells_speakers_apart:
-            return MARGIN
-        alone = timeline.only(timeline.speakers == timeline.main_speaker(start, stop), start, stop)
-        crowded = timeline.unwanted(start, stop) and sum(last - first for first, last in alone) < _ALONE
-        return _LONG_MARGIN if crowded else _SUPERVISED_MARGIN
 
     def _plan(self, scene: Scene, start: int, stop: int) -> Plan:
         timeline, repair = self.timeline, scene.block.repair
@@ -98,8 +89,9 @@ class Planner:
             unwanted, turns = unwanted + span.silent, () if span.silent else turns
         elif speaker is not None and timeline.tells_speakers_apart:
             spans = Speakers(timeline, self.reader, scene, self.needs).spans(start, stop)
-            if scene.devices is not None:
-                spans = [replace(span, margin=self._margin(start, stop)) for span in spans]
+            if scene.devices is not None:  # one far device takes reflections for voices, but the others put that right
+                spans = [replace(span, guess=None) if span.guess == SECOND_VOICE else span for span in spans]
+                spans = [replace(span, margin=_SUPERVISED_MARGIN) for span in spans]
             elif len(repair.rows) == 2:
                 spans = [replace(span, margin=_SUPERVISED_MARGIN) if span.silent else span for span in spans]
         else:

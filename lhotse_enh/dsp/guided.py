@@ -11,7 +11,10 @@ from lhotse_enh.dsp import compiled, floors, maps, spatial
 from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.stft import Framing
 
-_ROUNDS = 3  # of EM; the turns are so good a start that more change nothing
+_ROUNDS = 3  # of EM, where the target is heard alone; that is so good a start that more change nothing
+_HARD_ROUNDS = 10  # where it is not
+_ALONE = 40  # frames
+_SWEEPS = 3  # of the searches for the delays and the principal component
 _PRIOR_BANDS = 3
 _LEAST_PRIOR = 0.02  # of a class during its own turns
 _LOWEST, _COHERENT = 200, 4000  # hertz: below is hum, and above little is coherent between devices
@@ -20,11 +23,11 @@ _FEW_FRAMES = 3.0  # a bin that the target holds in no more frames counts less t
 
 
 def posteriors(stft: np.ndarray, active: np.ndarray) -> np.ndarray:
-    """(classes, bins, frames), for (classes, frames) flags with at least one class active in each frame."""
+    """(classes, bins, frames), for (classes, frames) flags: the target's first, and last the noise's, all true."""
     bands, allowed = maps.mel_bands(len(stft), _PRIOR_BANDS), active.astype(f32)
     masks = np.repeat((allowed / allowed.sum(0))[:, None], len(stft), 1)
     forms = np.repeat(np.einsum("fcpt,fcpt->ft", stft, stft)[None] + f32(floors.POWER), len(active), 0)
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS if (active[0] & ~active[1:-1].any(0)).sum() >= _ALONE else _HARD_ROUNDS):
         priors = np.stack([maps.pool(mask, bands) + f32(_LEAST_PRIOR) for mask in masks]) * allowed[:, None]
         _em_step(stft, priors, bands, masks, forms)
     return masks
@@ -41,7 +44,7 @@ def align(stft: np.ndarray, mask: np.ndarray, framing: Framing) -> None:
     vectors = framing.alignment(_delays(coherences, framing)).T  # (bins, channels)
     covariances *= vectors[:, :, None] * vectors[:, None].conj()
     principal = np.ones_like(vectors)
-    for _ in range(2 * _ROUNDS):  # the power method, whose result keeps the phase of its start
+    for _ in range(2 * _SWEEPS):  # the power method, whose result keeps the phase of its start
         principal = (covariances @ principal[..., None])[..., 0]
         principal /= np.linalg.norm(principal, axis=1, keepdims=True) + 1e-20
     _rotate(stft, (vectors * np.exp(-1j * np.angle(principal))).astype(np.complex64))
@@ -52,7 +55,7 @@ def _delays(coherences: np.ndarray, framing: Framing) -> np.ndarray:
     count, size, hertz = coherences.shape[1], _UPSAMPLING * framing.length, framing.frequencies
     coherences = coherences * (hertz >= _LOWEST)[:, None, None]
     against = coherences[:, :, np.abs(coherences[hertz < _COHERENT]).mean((0, 2)).argmax()]
-    for _ in range(_ROUNDS):
+    for _ in range(_SWEEPS):
         delays = ((fft.irfft(against, size, axis=0).argmax(0) + size // 2) % size - size // 2) / (size * hertz[1])
         against = ((coherences * (1 - np.eye(count))) @ np.exp(-2j * np.pi * np.outer(hertz, delays))[..., None])[
             ..., 0

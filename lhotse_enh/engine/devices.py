@@ -16,7 +16,6 @@ from lhotse_enh.methods.base import Method
 
 _ECHO = 1024  # samples either side of a turn in which its speaker's class may take frames
 _SUREST = 0.003  # the mask goes no nearer to 0 or 1
-_GUIDE = 0.5  # the weight of its log odds beside a method's own
 
 
 def aim_devices(plan: Plan, scene: Scene, span: Span, method: Method) -> tuple[Aimed, tuple[int, ...]]:
@@ -35,7 +34,7 @@ def aim_devices(plan: Plan, scene: Scene, span: Span, method: Method) -> tuple[A
     mask = guided.posteriors(stft, np.array(active))[0]
     guided.align(stft, mask, framing)
     mask = mask.clip(_SUREST, 1 - _SUREST)
-    steered = replace(aimed.steered, guide=np.float32(_GUIDE) * np.log(mask / (1 - mask)), thorough=True)
+    steered = replace(aimed.steered, guide=np.log(mask / (1 - mask)), thorough=True)
     return replace(aimed, span=span, block=scene.block, steered=steered), tuple(devices.repair.channels[rows].tolist())
 
 

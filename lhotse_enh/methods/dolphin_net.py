@@ -18,7 +18,8 @@ from lhotse_enh.nn.networks import MaskNetwork
 
 _ROUNDS = 2  # of the location fit, as in training
 _THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
-_BESIDE_A_GUIDE = f32(0.5)  # the weight of the first stage's log odds
+_EVENLY = f32(0.5)  # the weights of the first stage's log odds and of a guide's
+_AGREES = 0.3, 0.7  # the share of a guide's target that the network keeps, from overruled to believed
 _FLOOR = f32(floors.POWER)
 
 
@@ -45,7 +46,7 @@ class DolphinNet:
         (first,), state = network.prior.infer(_steered_maps(stft, bands))
         first[:, steered.silent] = RULED_OUT
         prior = maps.spread(first, bands)
-        start = prior if steered.guide is None else _BESIDE_A_GUIDE * prior + steered.guide
+        start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
         evidence, statistics = spatial.locate(
             stft, start, 1 if steered.thorough else _ROUNDS, math.exp(network.log_trust.item())
         )
@@ -56,6 +57,8 @@ class DolphinNet:
         peaks = 0.25 * second[2]
         terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
         _final_logits(terms, beam, bands, evidence)
+        if steered.guide is not None:
+            evidence = _heeding(steered.guide, evidence, beam)
         if steered.thorough:  # a second beam leaves so little that a gentler mask does better
             beam = mpdr.beamform(stft, beam, maps.mask_gains(evidence, floors.GAIN, False))
         gains = maps.mask_gains(evidence, self.gain_floor, steered.thorough)
@@ -68,6 +71,14 @@ class DolphinNet:
         masks = maps.mask_gains(self.network.prior.infer(seen)[0], 0.0, False)[:, 0]
         amplitudes = np.exp((seen[:, 0] - 1) / 0.6)  # undoes the scale of the level map
         return np.linalg.norm(amplitudes * masks**2, axis=(1, 2))
+
+
+def _heeding(guide: np.ndarray, logits: np.ndarray, beam: np.ndarray) -> np.ndarray:
+    """The network learnt compact arrays, and can take a talker on scattered devices for noise. Then the guide counts."""
+    weights = np.sqrt(maps.power(beam)) * maps.mask_gains(guide, 0.0, False)
+    kept = (weights * maps.mask_gains(logits, 0.0, False)).sum() / (weights.sum() + floors.WEIGHT)
+    believed = f32(np.interp(kept, _AGREES, (0, 1)))
+    return believed * logits + (1 - believed) * guide
 
 
 @inline
