@@ -1,7 +1,7 @@
 """What the engine is asked to enhance."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,17 @@ class Excerpt:
     start: int
     stop: int
     turns: tuple[Turn, ...] = ()
+
+    def within(self, margin: int) -> "Excerpt":
+        """The same with no more than ``margin`` samples of context on either side."""
+        low, high = max(self.start - margin, 0), max(min(self.stop + margin, self.num_samples), self.stop)
+        return replace(
+            self,
+            read=lambda first, last: self.read(low + first, low + last),
+            num_samples=high - low,
+            start=self.start - low,
+            stop=self.stop - low,
+        )
 
     @classmethod
     def whole(cls, samples: np.ndarray, sampling_rate: int, turns: tuple[Turn, ...] = ()) -> "Excerpt":

@@ -1,5 +1,6 @@
 """From cuts to the stretches of audio that become outputs, with who speaks when."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from lhotse.cut.data import DataCut
 from lhotse.utils import fastcopy
 
 from lhotse_enh.audio.excerpt import Excerpt, Turn
+from lhotse_enh.audio.offsets import synchronised
 from lhotse_enh.corpus.audio import channels_of, open_audio
 from lhotse_enh.corpus.custom import as_stored
 from lhotse_enh.corpus.failures import Failure
@@ -53,7 +55,11 @@ class Segment:
         return round(self.cut.start + self.offset, 8)
 
     def excerpt(self) -> Excerpt:
-        excerpt = open_audio(self.cut, self.channels, self.offset, self.duration, self.context)
+        in_files = isinstance(self.cut, DataCut) and self.cut.has_recording and not self.cut.recording.transforms
+        excerpt = open_audio(
+            self.cut, self.channels, self.offset, self.duration, math.inf if in_files else self.context
+        )
+        excerpt = synchronised(excerpt).within(round(min(self.context * excerpt.sampling_rate, excerpt.num_samples)))
         lead, length = excerpt.start / excerpt.sampling_rate, excerpt.num_samples / excerpt.sampling_rate
         turns = (
             replace(turn, start=max(turn.start + lead, 0), end=min(turn.end + lead, length)) for turn in self.turns

@@ -16,6 +16,7 @@ from lhotse import Fbank, Features
 from lhotse.features.base import FEATURE_EXTRACTORS, FeatureExtractor
 
 from lhotse_enh.audio.excerpt import Excerpt
+from lhotse_enh.audio.offsets import synchronised
 from lhotse_enh.audio.reading import Reader, check_rate, check_shape, resample_blocks
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine.record import Record
@@ -99,13 +100,14 @@ class ArrayExtractor(FeatureExtractor):
 
     def extract(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (frames, bins) float32. A tensor gives a tensor."""
-        blocks = self.feature_blocks(whole(samples, sampling_rate))
+        blocks = self.feature_blocks(synchronised(whole(samples, sampling_rate)))
         return _like(samples, np.concatenate([np.empty((0, self.config.num_features), np.float32), *blocks]))
 
     def enhance(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (samples,) float32 at the same rate, in step with the first microphone."""
         return _like(
-            samples, np.concatenate([np.empty(0, np.float32), *self.audio_blocks(whole(samples, sampling_rate))])
+            samples,
+            np.concatenate([np.empty(0, np.float32), *self.audio_blocks(synchronised(whole(samples, sampling_rate)))]),
         )
 
     def extract_batch(

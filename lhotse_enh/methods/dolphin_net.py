@@ -74,7 +74,7 @@ class DolphinNet:
 
 
 def _heeding(guide: np.ndarray, logits: np.ndarray, beam: np.ndarray) -> np.ndarray:
-    """The network learnt compact arrays, and can take a talker on scattered devices for noise. Then the guide counts."""
+    """The network learnt compact arrays, and can take a talker on scattered devices for noise. Then the guide leads."""
     weights = np.sqrt(maps.power(beam)) * maps.mask_gains(guide, 0.0, False)
     kept = (weights * maps.mask_gains(logits, 0.0, False)).sum() / (weights.sum() + floors.WEIGHT)
     believed = f32(np.interp(kept, _AGREES, (0, 1)))

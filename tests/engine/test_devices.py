@@ -1,0 +1,125 @@
+"""Meetings on many microphones, and on devices with clocks of their own."""
+
+import functools
+
+import numpy as np
+import pytest
+import soxr
+from lhotse import CutSet, Recording, SupervisionSegment
+from scipy.signal import fftconvolve
+
+from lhotse_enh import Enhance
+from lhotse_enh.audio import clocks
+from lhotse_enh.audio.excerpt import Excerpt, Turn
+from lhotse_enh.audio.offsets import synchronised
+from lhotse_enh.simulation.rooms import random_room
+from tests.corpora import save
+from tests.scenes import EXTRACTORS, RATE, enhanced, fidelity, hiss, voice
+
+NETWORK = EXTRACTORS["dolphin-net"]
+TURNS = [Turn("a", 0, 4), Turn("b", 2, 6, keep=False)]
+
+
+@functools.cache
+def responses(devices, count=2):
+    """(devices, talkers, microphones, taps). Each device has a room of its own, so only the talkers link them."""
+    mics = np.outer(np.linspace(0, 0.15, count), [1, 0, 0])
+    rooms = np.stack([random_room(np.random.default_rng(seed), mics, 2, rt60=0.3).responses for seed in range(devices)])
+    return rooms / np.linalg.norm(rooms[:, :, :1], axis=3, keepdims=True)
+
+
+def on_own_clock(audio, lag, drift):
+    moved = soxr.resample(
+        np.pad(audio, ((0, 0), (max(lag, 0), RATE + max(-lag, 0))))[:, max(-lag, 0) :].T, RATE, RATE * (1 + drift)
+    )
+    return moved.T[:, : audio.shape[1]]
+
+
+def scattered(devices, sources=None, lags=(0, 300, -420, 150), drifts=(0, 40e-6, -25e-6, 10e-6)):
+    """Two talkers who overlap, and the first of them at the first microphone."""
+    sources = (
+        np.stack([np.pad(voice(0), (0, 2 * RATE)), np.pad(voice(1), (2 * RATE, 0))]) if sources is None else sources
+    )
+    images = fftconvolve(sources[None, :, None], responses(devices), axes=3)[..., : sources.shape[1]]
+    audio = np.vstack(
+        [on_own_clock(each.sum(0), lags[index % 4], drifts[index % 4]) for index, each in enumerate(images)]
+    )
+    return (audio + hiss(audio.shape, 1e-3)).astype(np.float32), images[0, 0, 0]
+
+
+def envelope_match(output, source):
+    """The correlation of band amplitudes with dry speech, which no room's colour changes."""
+    a, b = (
+        np.abs(np.fft.rfft(each[: len(output) // 512 * 512].reshape(-1, 512)))[:, 4:132].reshape(-1, 16, 8).sum(2)
+        for each in (output, source)
+    )
+    return np.mean([np.corrcoef(a[:, band], b[:, band])[0, 1] for band in range(16)])
+
+
+@pytest.mark.parametrize("drift", [0, 12e-6, -60e-6, 150e-6])
+def test_drift_is_found_between_distant_microphones(drift):
+    audio = scattered(2, lags=(0, 0), drifts=(0, drift))[0]
+    assert clocks.drift(audio[0], audio[2]) == pytest.approx(drift, abs=6e-6)
+
+
+@pytest.mark.parametrize("name", ["dolphin-net", "factorial"])
+def test_devices_add_to_each_other(name):
+    audio = scattered(4)[0]
+    output, record = enhanced(EXTRACTORS[name], audio, TURNS, 0, 4)
+    alone = (enhanced(EXTRACTORS[name], audio[first : first + 2], TURNS, 0, 4)[0] for first in (0, 2, 4, 6))
+    assert record["channels_used"] == list(range(8)) and not record["left_out"]
+    assert envelope_match(output, voice(0)) > max(envelope_match(each, voice(0)) for each in alone)
+
+
+def test_of_many_devices_the_clearest_are_taken():
+    audio = scattered(12)[0]
+    audio[2:14] += np.repeat(hiss((6, audio.shape[1]), 0.03, 4), 2, 0)
+    output, record = enhanced(NETWORK, audio, TURNS, 0, 4)
+    assert len({0, 1, *range(14, 24)} & set(record["channels_used"])) >= 8 and len(record["channels_used"]) <= 9
+    assert envelope_match(output, voice(0)) > envelope_match(enhanced(NETWORK, audio[:2], TURNS, 0, 4)[0], voice(0))
+
+
+def test_a_supervised_speaker_gets_more_from_a_large_array(monkeypatch):
+    mics = 0.1 * np.stack([np.cos(angles := np.arange(8) * np.pi / 4), np.sin(angles), 0 * angles], 1)
+    room = random_room(np.random.default_rng(3), mics, 1, rt60=0.6).responses[0]
+    audio = fftconvolve(voice(0, 8)[None], room, axes=1)[:, : 8 * RATE] + hiss((8, 8 * RATE))
+    supervised = enhanced(NETWORK, audio, [Turn("a", 0, 7), Turn("b", 7.5, 8, keep=False)], 0, 7)[0]
+    assert envelope_match(supervised, voice(0, 8)) > envelope_match(enhanced(NETWORK, audio, (), 0, 7)[0], voice(0, 8))
+
+
+def babble(seconds, seed):
+    """Speech that never repeats itself: scraps of the two voices."""
+    rng = np.random.default_rng(seed)
+    scraps = (
+        voice(rng.integers(2))[(start := rng.integers(3 * RATE)) : start + rng.integers(2000, 6000)]
+        for _ in range(8 * seconds)
+    )
+    return np.concatenate(list(scraps))[: seconds * RATE]
+
+
+@pytest.mark.parametrize("seconds", [-55.3, -3.0, 20.0])
+def test_recorders_that_started_apart_are_brought_together(seconds):
+    sources = np.stack([babble(80, 0), np.zeros(80 * RATE)])
+    audio = scattered(2, sources, lags=(0, round(seconds * RATE)))[0]
+    moved = synchronised(Excerpt.whole(audio, RATE)).read(0, audio.shape[1])
+    np.testing.assert_array_equal(moved[:2], audio[:2])
+    both = slice(58 * RATE, 60 * RATE)
+    assert abs(clocks.lag(moved[0, both], moved[2, both])) < 0.04 * RATE
+    assert abs(clocks.lag(moved[2, both], moved[3, both])) < 10
+
+
+def test_a_call_and_an_array_are_left_as_they_are():
+    call = np.stack([babble(40, 1), babble(40, 2)])
+    for audio in (call, scattered(2, call)[0]):
+        excerpt = Excerpt.whole(audio, RATE)
+        assert synchronised(excerpt) is excerpt
+
+
+def test_a_supervision_is_served_by_a_recorder_that_started_long_before(tmp_path):
+    sources = np.stack([babble(50, 0), np.zeros(50 * RATE)])
+    audio, wanted = scattered(2, sources, lags=(0, 30 * RATE))
+    cut = Recording.from_file(save(tmp_path / "a.wav", audio)).to_cut()
+    cut.supervisions = [SupervisionSegment("s", "a", 5, 4, cut.channel, speaker="ann")]
+    (turn,) = Enhance(NETWORK, tmp_path / "out", per_supervision=True)(CutSet([cut]))
+    assert turn.enhancement["channels_used"] == [0, 1, 2, 3]
+    assert fidelity(turn.load_audio()[0], wanted[5 * RATE : 9 * RATE]) > 3
