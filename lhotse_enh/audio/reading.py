@@ -47,6 +47,11 @@ def check_finite(samples: np.ndarray, start: int, rate: int) -> None:
         )
 
 
+def length_at(excerpt: Excerpt, rate: int) -> int:
+    """The samples that the excerpt's output has at ``rate``."""
+    return (excerpt.stop - excerpt.start) * rate // excerpt.sampling_rate
+
+
 class Reader:
     """An excerpt at another sampling rate. Position 0 is the excerpt's start, so context before it is negative."""
 

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from lhotse_enh.analysis.plan import Span
+from lhotse_enh.audio.reading import Reader, length_at, resample_blocks
 from lhotse_enh.dsp import floors, maps
+from lhotse_enh.engine.high_band import HighBand
 from lhotse_enh.engine.piece import Piece
 
 FADE = 320  # samples on either side of a span's edge
@@ -17,6 +19,21 @@ def waveform(pieces: Iterable[Piece], length: int) -> Iterator[np.ndarray]:
     """All talkers in one stream, in consecutive blocks."""
     parts = ((*edges(piece.span, length), piece.origin, piece.samples()) for piece in pieces)
     return fade_together(parts, length, FADE)
+
+
+def waveform_at(pieces: Iterable[Piece], reader: Reader, rate: int) -> Iterator[np.ndarray]:
+    """``waveform`` at any rate, with what the recording has above the methods' band."""
+    length, high_band = length_at(reader.excerpt, rate), HighBand.of(reader, rate)
+    if high_band is None:
+        return resample_blocks(waveform(pieces, reader.length), reader.rate, rate, length)
+    fade = FADE * high_band.ratio
+
+    def part(piece: Piece) -> tuple[float, float, int, np.ndarray]:
+        start, stop = (edge * high_band.ratio for edge in edges(piece.span, reader.length))
+        first, last = int(max(start - fade, 0)), int(min(stop + fade + 1, length))
+        return start, stop, first, high_band.samples(piece, first, last)
+
+    return fade_together(map(part, pieces), length, fade)
 
 
 def by_talker(pieces: Iterable[Piece], length: int) -> dict[str, np.ndarray]:

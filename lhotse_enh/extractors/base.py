@@ -17,7 +17,7 @@ from lhotse.features.base import FEATURE_EXTRACTORS, FeatureExtractor
 
 from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.audio.offsets import synchronised
-from lhotse_enh.audio.reading import Reader, check_rate, check_shape, resample_blocks
+from lhotse_enh.audio.reading import Reader, check_rate, check_shape, length_at
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
@@ -179,16 +179,14 @@ class ArrayExtractor(FeatureExtractor):
         return pieces(planner, method, record), planner.reader
 
     def _waveform(self, excerpt: Excerpt, rate: int, record: Record | None) -> Iterator[np.ndarray]:
-        length = (excerpt.stop - excerpt.start) * rate // excerpt.sampling_rate
         if self.is_plain(excerpt):
-            reader, step = Reader(excerpt, rate), _PLAIN_BLOCK * rate
+            reader, length, step = Reader(excerpt, rate), length_at(excerpt, rate), _PLAIN_BLOCK * rate
             if record is not None:
                 record.used.add(0)
             return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
-        from lhotse_enh.engine.mixing import waveform
+        from lhotse_enh.engine.mixing import waveform_at
 
-        pieces, reader = self._pieces(excerpt, record)
-        return resample_blocks(waveform(pieces, reader.length), reader.rate, rate, length)
+        return waveform_at(*self._pieces(excerpt, record), rate)
 
 
 def whole(samples: Samples, sampling_rate: int) -> Excerpt:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from lhotse_enh.audio.reading import Reader, resample_blocks
+from lhotse_enh.audio.reading import Reader, length_at, resample_blocks
 from lhotse_enh.dsp import maps, mel
+from lhotse_enh.engine.high_band import HighBand
 from lhotse_enh.engine.mixing import FADE, edges, fade_together
 from lhotse_enh.engine.piece import Piece
 from lhotse_enh.extractors.config import FbankOptions
@@ -14,8 +15,8 @@ from lhotse_enh.extractors.fbank import FLOOR, fbank_blocks
 
 def direct_features(pieces: Iterable[Piece], reader: Reader, options: FbankOptions) -> Iterator[np.ndarray]:
     """Where spans meet or overlap, their band powers add."""
-    excerpt = reader.excerpt
-    num_samples = (excerpt.stop - excerpt.start) * options.sampling_rate // excerpt.sampling_rate
+    num_samples = length_at(reader.excerpt, options.sampling_rate)
+    high_band = HighBand.of(reader, options.sampling_rate)
     ratio = reader.rate / options.sampling_rate
     step, centre = options.hop * ratio, (options.window / 2 - options.lead) * ratio  # frame j is at j * step + centre
     reach = FADE + 2 * options.window * ratio
@@ -24,12 +25,11 @@ def direct_features(pieces: Iterable[Piece], reader: Reader, options: FbankOptio
         first = max(0, int((piece.span.start - reach) // step))
         start, stop = round(first * step), min(round(piece.span.stop + reach), reader.length)
         length = num_samples - first * options.hop if stop == reader.length else int((stop - start) / ratio)
-        beam = resample_blocks(
-            [piece.samples(with_bands=False)[start - piece.origin : stop - piece.origin]],
-            reader.rate,
-            options.sampling_rate,
-            length,
-        )
+        if high_band is None:
+            samples = piece.samples(with_bands=False)[start - piece.origin : stop - piece.origin]
+            beam = list(resample_blocks([samples], reader.rate, options.sampling_rate, length))
+        else:
+            beam = [high_band.samples(piece, first * options.hop, first * options.hop + length, with_bands=False)]
         features = np.concatenate(list(fbank_blocks(beam, options)))
         if piece.estimate.band_gains is not None:
             places = (start + centre + step * np.arange(len(features)) - piece.origin) / piece.framing.shift
@@ -42,7 +42,10 @@ def direct_features(pieces: Iterable[Piece], reader: Reader, options: FbankOptio
 
 
 def _with_band_gains(features: np.ndarray, gains: np.ndarray, places: np.ndarray, options: FbankOptions) -> np.ndarray:
-    """Add (bands, frames) amplitude gains to log-mel features, whose frames lie at ``places`` among the gains'."""
+    """Add (bands, frames) amplitude gains to log-mel features, whose frames lie at ``places`` among the gains'.
+
+    Bins above the method's bands get the gain of the last one.
+    """
     gains = maps.at_frames(
         mel.between_bands(len(gains), options.num_mel_bins, options.low_freq, options.top_freq) @ gains, places
     )
