@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Computes enhanced fbank features of AMI's array audio, in place of the GSS stage of icefall's AMI recipe.
+"""Computes enhanced fbank features of AMI's or AliMeeting's array audio, in place of icefall's GSS stage.
 
-It looks for the ami-mdm manifests in data/manifests, and writes cuts_{train,dev,test}_gss.jsonl.gz beside them,
+It looks for the corpus's mdm manifests in data/manifests, and writes cuts_PART_gss.jsonl.gz beside them,
 the names that the recipe reads. The features are saved in data/fbank. Run it again to resume.
 """
 
@@ -17,12 +17,18 @@ from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import METHODS, make_extractor
 from lhotse_enh.transforms import EnhanceFeatures
 
+CORPORA = {  # by the prefix of its manifests: its name in 'lhotse prepare', and its parts
+    "ami": ("ami", ["train", "dev", "test"]),
+    "alimeeting": ("ali-meeting", ["train", "eval", "test"]),
+}
+
 
 def get_args(argv: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--manifest-dir", type=Path, default=Path("data/manifests"), help="Manifests, in and out.")
     parser.add_argument("--fbank-dir", type=Path, default=Path("data/fbank"), help="Where features are saved.")
-    parser.add_argument("--parts", nargs="+", default=["train", "dev", "test"], help="The parts of the corpus.")
+    parser.add_argument("--corpus", choices=CORPORA, help="Needed only if the manifests of both are there.")
+    parser.add_argument("--parts", nargs="+", help="Some parts of the corpus, in place of all three.")
     parser.add_argument("--method", choices=METHODS, help="The enhancement method.")
     parser.add_argument("--config", type=Path, help="A YAML file of its settings.")
     parser.add_argument("--num-channels", type=int, default=8, help="Use the first so many: 8 is the first array.")
@@ -32,16 +38,27 @@ def get_args(argv: list[str] | None = None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def corpus_in(folder: Path) -> str:
+    found = [corpus for corpus in CORPORA if any(folder.glob(f"{corpus}-mdm_recordings_*"))]
+    if not found:
+        raise InputError(f"{folder}: no mdm manifests of AMI or AliMeeting; run 'lhotse prepare' with --mic mdm first")
+    if len(found) > 1:
+        raise InputError(f"{folder}: it has the manifests of {' and '.join(found)}; pick one with --corpus")
+    return found[0]
+
+
 def compute_fbank_ami_enh(args: argparse.Namespace) -> None:
     if not is_module_available("lilcom"):
         raise InputError("icefall's features are stored with lilcom; install lhotse-enh[lilcom]")
     extractor = make_extractor(args.method, args.config, num_mel_bins=80)
+    corpus, kinds = args.corpus or corpus_in(args.manifest_dir), ("recordings", "supervisions")
+    recipe, parts = CORPORA[corpus]
     manifests = {
-        part: {kind: args.manifest_dir / f"ami-mdm_{kind}_{part}.jsonl.gz" for kind in ("recordings", "supervisions")}
-        for part in args.parts
+        part: {kind: args.manifest_dir / f"{corpus}-mdm_{kind}_{part}.jsonl.gz" for kind in kinds}
+        for part in args.parts or parts
     }
     for path in (path for paths in manifests.values() for path in paths.values() if not path.is_file()):
-        raise InputError(f"{path}: no such file; run 'lhotse prepare ami --mic mdm' first")
+        raise InputError(f"{path}: no such file; run 'lhotse prepare {recipe} --mic mdm' first")
 
     failures = []
     for part, paths in manifests.items():

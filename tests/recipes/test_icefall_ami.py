@@ -6,6 +6,7 @@ from lhotse.recipes.ami import prepare_audio_grouped
 from lhotse_enh.errors import InputError
 from recipes.icefall_ami.compute_fbank_ami_enh import compute_fbank_ami_enh, get_args
 from tests.corpora import array_audio, save
+from tests.layouts import prepare_ali_meeting
 
 TURNS = [("FEE005", 0.2, 1.2), ("MEE006", 1.0, 1.8)]
 
@@ -40,3 +41,22 @@ def test_a_corpus_laid_out_like_ami(tmp_path, monkeypatch):
     assert dev[0].enhancement["channels"] == [0, 1, 2]
     validate(train, read_data=True)
     assert K2SpeechRecognitionDataset()[train]["inputs"].shape == (6, 200, 80)
+
+
+def test_alimeeting_is_known_by_its_manifests(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="no mdm manifests"):
+        compute_fbank_ami_enh(get_args([]))
+    manifests = prepare_ali_meeting(tmp_path / "download", tmp_path / "data" / "manifests")[0].parent
+    compute_fbank_ami_enh(get_args(["--no-perturb-speed"]))
+
+    train, held_out, test = (load_manifest(manifests / f"cuts_{p}_gss.jsonl.gz") for p in ("train", "eval", "test"))
+    assert [cut.id.endswith("-gss") for cut in train + held_out + test] == [True] * 2 + [False] * 4
+    batch = K2SpeechRecognitionDataset()[held_out]
+    assert (batch["inputs"].shape, batch["supervisions"]["text"]) == ((2, 190, 80), ["好的 我们开会"] * 2)
+
+    (manifests / "ami-mdm_recordings_dev.jsonl.gz").touch()
+    with pytest.raises(InputError, match="pick one with --corpus"):
+        compute_fbank_ami_enh(get_args([]))
+    with pytest.raises(InputError, match="lhotse prepare ami"):
+        compute_fbank_ami_enh(get_args(["--corpus", "ami"]))
