@@ -95,9 +95,9 @@ def read_scene(path: Path, *, array: bool = True, clean: bool = False, snr: bool
 def _from_folder(folder: Path) -> list[Utterance]:
     noisy = folder / "noisy" if (folder / "noisy").is_dir() else folder
     audio, cleans = _by_id(noisy), _by_id(folder / "clean") if noisy != folder and (folder / "clean").is_dir() else {}
-    snrs = _table(folder / "snr") if (folder / "snr").is_file() else {}
+    snrs = read_table(folder / "snr") if (folder / "snr").is_file() else {}
     utterances = []
-    for key, text in _table(folder / "text").items():
+    for key, text in read_table(folder / "text").items():
         if key not in audio:
             raise InputError(f"{folder / 'text'}: {key} has no audio in {noisy}; add its file or remove the line")
         try:
@@ -129,5 +129,6 @@ def _by_id(folder: Path) -> dict[str, Cut]:
     return {cut.id: cut for cut in read_cuts(folder)}
 
 
-def _table(path: Path) -> dict[str, str]:
+def read_table(path: Path) -> dict[str, str]:
+    """Lines of ``ID value``."""
     return {key: " ".join(rest) for key, *rest in (line.split() for _, line in read_lines(path))}

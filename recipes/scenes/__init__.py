@@ -1,0 +1,1 @@
+"""Mixes the scenes on which the published figures are measured."""
