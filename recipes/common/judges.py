@@ -1,4 +1,4 @@
-"""Two pretrained recognisers, and word errors under them."""
+"""Three pretrained recognisers, and word errors under them."""
 
 import functools
 import os
@@ -13,9 +13,13 @@ import torch
 RATE = 16000
 Judge = Callable[[Sequence[np.ndarray]], list[str]]  # mono waveforms at RATE, to transcripts
 
-_WHISPER_BATCH = 16
+WHISPER_SMALL = "whisper-small"
+
+_WHISPER_BATCH, _SMALL_BATCH = 16, 8
 _WHISPER_LEVEL = 0.05
 _MIN_TOKENS, _TOKENS_A_SECOND = 56, 5  # where a decoding loop is cut off
+_SMALL_TOKENS = 140  # the same for a whole pack
+_PACK, _GAP = 28 * RATE, RATE // 4  # Whisper hears 30 s; the silence after each utterance in a pack
 _MIN_SAMPLES = 400  # one frame of wav2vec2
 
 
@@ -53,7 +57,7 @@ def whisper(waves: Sequence[np.ndarray]) -> list[str]:
     model, processor = _pretrained("openai/whisper-tiny.en", "AutoModelForSpeechSeq2Seq", "AutoProcessor")
     transcripts = []
     for first in range(0, len(waves), _WHISPER_BATCH):
-        levelled = [_WHISPER_LEVEL * wave / (wave.std() + 1e-9) for wave in waves[first : first + _WHISPER_BATCH]]
+        levelled = [_levelled(wave) for wave in waves[first : first + _WHISPER_BATCH]]
         spectra = processor(levelled, sampling_rate=RATE, return_tensors="pt").input_features
         limit = max(_MIN_TOKENS, _TOKENS_A_SECOND * max(map(len, levelled)) // RATE)
         with torch.inference_mode():
@@ -62,7 +66,37 @@ def whisper(waves: Sequence[np.ndarray]) -> list[str]:
     return transcripts
 
 
-JUDGES: dict[str, Judge] = {"wav2vec2": wav2vec2, "whisper": whisper}
+def whisper_small(waves: Sequence[np.ndarray]) -> list[str]:
+    """Large enough that enhancement tends to harm it."""
+    model, processor = _pretrained("openai/whisper-small", "AutoModelForSpeechSeq2Seq", "AutoProcessor")
+    transcripts = []
+    for first in range(0, len(waves), _SMALL_BATCH):
+        spectra = processor(list(waves[first : first + _SMALL_BATCH]), sampling_rate=RATE, return_tensors="pt")
+        with torch.inference_mode():
+            tokens = model.generate(spectra.input_features.to(precision()), language="en", max_new_tokens=_SMALL_TOKENS)
+        transcripts.extend(processor.batch_decode(tokens, skip_special_tokens=True))
+    return transcripts
+
+
+def packed(texts: Sequence[str], waves: Sequence[np.ndarray]) -> tuple[list[str], list[np.ndarray]]:
+    """Consecutive utterances at one level, joined up to 28 s, since Whisper takes as long for one as for 30 s."""
+    said, joined = list[str](), list[np.ndarray]()
+    for text, wave in zip(texts, waves, strict=True):
+        wave = np.pad(_levelled(wave), (0, _GAP))
+        if joined and len(joined[-1]) + len(wave) <= _PACK:
+            said[-1], joined[-1] = f"{said[-1]} {text}", np.concatenate([joined[-1], wave])
+        else:
+            said.append(text)
+            joined.append(wave)
+    return said, joined
+
+
+def _levelled(wave: np.ndarray) -> np.ndarray:
+    return _WHISPER_LEVEL * wave / (wave.std() + 1e-9)
+
+
+JUDGES: dict[str, Judge] = {"wav2vec2": wav2vec2, "whisper": whisper, WHISPER_SMALL: whisper_small}
+QUICK_JUDGES = ("wav2vec2", "whisper")  # they take each utterance by itself, at any level
 
 
 def words(text: str) -> list[str]:

@@ -12,13 +12,13 @@ import click
 from tabulate import tabulate
 
 from lhotse_enh import InputError
-from recipes.common.judges import JUDGES
+from recipes.common.judges import QUICK_JUDGES
 
 PATH = click.Path(path_type=Path)
 _ABOUT_THE_MACHINE = ("work", "results")
 
 judge_option = click.option(
-    "--judge", type=click.Choice(list(JUDGES)), default="wav2vec2", show_default=True, help="The recogniser."
+    "--judge", type=click.Choice(QUICK_JUDGES), default="wav2vec2", show_default=True, help="The recogniser."
 )
 only_option = click.option("--only", multiple=True, metavar="ROW", help="Run just this row. Repeat for more rows.")
 

@@ -1,18 +1,15 @@
 """Word error rate on a meeting, turn by turn with supervisions, and as a whole without."""
 
-import time
 from pathlib import Path
 
 import click
-import numpy as np
 
-from lhotse_enh import ArrayExtractor, Enhance, make_extractor, read_cuts
-from lhotse_enh.threads import one_thread
-from recipes.common.judges import RATE
+from lhotse_enh import make_extractor, read_cuts
 from recipes.common.report import PATH, chosen, judge_option, only_option, recipe, table
-from recipes.common.scenes import read_scene, samples_of
-from recipes.common.stages import digest, stage, version_of
+from recipes.common.scenes import read_scene
+from recipes.common.stages import digest, stage
 from recipes.common.systems import METHODS, score
+from recipes.common.turns import enhanced_turns
 from recipes.meeting.mixing import PAUSE, Room, conversations, mix
 
 ALONE = "each turn heard alone"
@@ -20,30 +17,6 @@ _LEGEND = """\
 {turns} turns in {meetings} meetings of two speakers, with noise {snr:g} dB below them. Word error rates are in percent
 under {judge}, with 95% bootstrap intervals over turns. A turn heard alone has the same noise at the first microphone,
 and no other speaker. Speed is the meetings' length over the CPU time of `Enhance`, reading and writing included."""
-
-
-def turns_of(
-    work: Path, manifest: Path, name: str, extractor: ArrayExtractor, supervised: bool
-) -> tuple[list[np.ndarray], float]:
-    """Every turn's enhanced (1, samples), and the speed. Unless ``supervised``, the extractor learns of no turns."""
-    meetings = read_cuts(manifest).to_eager()
-    given = meetings if supervised else meetings.drop_supervisions()
-
-    def run(folder: Path) -> float:
-        with one_thread():
-            Enhance(extractor, folder / "warm-up", per_supervision=supervised)(given.subset(first=1))
-            start = time.process_time()
-            Enhance(extractor, folder / "audio", per_supervision=supervised)(given)
-            return sum(cut.duration for cut in meetings) / (time.process_time() - start)
-
-    key = digest(manifest.parent.name, manifest.name, supervised, version_of(extractor))
-    folder, speed = stage(work / "meeting", name, key, run)
-    audio = {cut.id: samples_of(cut) for cut in read_cuts(folder / "audio")}
-    return [
-        audio[turn.id] if supervised else audio[cut.id][:, round(turn.start * RATE) : round(turn.end * RATE)]
-        for cut in meetings
-        for turn in cut.supervisions
-    ], speed
 
 
 @recipe("meeting")
@@ -84,7 +57,9 @@ def main(
         for name, extractor in extractors.items():
             if supervised or name != ALONE:
                 manifest = mixed / ("alone.jsonl.gz" if name == ALONE else "cuts.jsonl.gz")
-                turns, speed = turns_of(work, manifest, name, extractor, supervised)
+                meetings, key = read_cuts(manifest).to_eager(), digest(mixed.name, manifest.name)
+                turns, cpu_time = enhanced_turns(work / "meeting", name, key, meetings, extractor, supervised)
+                speed = sum(cut.duration for cut in meetings) / cpu_time
                 rows.append([name, score(work, judge, texts, turns), f"{speed:.0f}" if name in METHODS else ""])
         return table(["", "WER", "Times real time"], rows)
 

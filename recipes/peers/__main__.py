@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from lhotse_enh import make_extractor
-from recipes.common.judges import JUDGES
+from recipes.common.judges import QUICK_JUDGES
 from recipes.common.report import PATH, chosen, only_option, recipe, table
 from recipes.common.scenes import Scene, read_scene
 from recipes.common.stages import Unfinished, may_run
@@ -61,7 +61,7 @@ def race(work: Path, scene: Scene, chain: Chain, judges: list[str]) -> tuple[Out
     required=True,
     help="Transcribed array audio, and whom our methods keep in it. Repeat for more scenes.",
 )
-@click.option("--judge", "judges", type=click.Choice(list(JUDGES)), multiple=True, help="The recogniser [both].")
+@click.option("--judge", "judges", type=click.Choice(QUICK_JUDGES), multiple=True, help="The recogniser [both].")
 @click.option("--gtcrn", type=PATH, help="GTCRN's gtcrn_simple.onnx; without it the denoiser's rows are left out.")
 @click.option(
     "--model",
@@ -86,7 +86,7 @@ def main(
 ) -> list[str]:
     """Races our methods against the peers, on any transcribed array audio."""
     may_run.set(not finished_only)
-    judges = list(judges or JUDGES)
+    judges = list(judges or QUICK_JUDGES)
     names = chosen(contenders("auto", gtcrn, models), only)
     races = []
     for index, (path, target) in enumerate(scenes):

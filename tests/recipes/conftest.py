@@ -5,7 +5,7 @@ from recipes.common import judges
 
 @pytest.fixture
 def heard(monkeypatch):
-    """Replaces both judges by one that always hears "one two". Gives the list of waveforms that it was played."""
+    """Replaces every judge by one that always hears "one two". Gives the list of waveforms that it was played."""
     played = []
 
     def judge(waves):

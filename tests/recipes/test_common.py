@@ -25,7 +25,7 @@ def test_word_errors(said, heard, errors):
     assert judges.word_errors(said, heard) == errors
 
 
-@pytest.mark.parametrize("name", judges.JUDGES)
+@pytest.mark.parametrize("name", judges.QUICK_JUDGES)
 def test_the_real_judges_ignore_level(name):
     loud, soft = judges.JUDGES[name]([voice(1), voice(1) / 4])
     assert isinstance(loud, str)

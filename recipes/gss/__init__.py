@@ -1,0 +1,1 @@
+"""Our methods against guided source separation, on meetings."""
