@@ -112,3 +112,17 @@ def test_it_does_not_run_for_16_khz(monkeypatch):
     for extractor in (EXTRACTORS["dolphin"], EXTRACTORS["direct"]):
         assert len(extractor.extract(noisy, 48000)) == 150
         assert len(extractor.replace(sampling_rate=48000).extract(noisy[:, ::3], RATE)) == 150
+
+
+def test_an_excerpt_is_in_step_with_its_place_in_the_recording():
+    (clean, noisy), (start, stop) = bright(), (48001, 100003)
+    excerpt = replace(Excerpt.whole(noisy, 48000), start=start, stop=stop)
+    kept = above(np.concatenate(list(EXTRACTORS["dolphin"].audio_blocks(excerpt))))
+    assert np.corrcoef(kept, above(clean[0, start:stop]))[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(("rate", "length"), [(16001, 9000), (48000, 1), (44100, 700), (384000, 50001)])
+def test_odd_rates_and_scraps_keep_their_length(rate, length):
+    output = EXTRACTORS["dolphin"].enhance(hiss((2, length), 0.1), rate)
+    assert (output.shape, output.dtype) == ((length,), np.float32)
+    assert np.abs(output).max() < 1
