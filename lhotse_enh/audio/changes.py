@@ -16,6 +16,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 _BANDS = slice(*np.searchsorted(BAND_HERTZ, (100, 900)))
 _STEP = 13.0  # dB; a head's shadow moves the level less
 _GAP = 30.0  # dB; so large a step counts even if it lasts one frame
+_SILENT = -65.0  # dB at unit level
 _LASTING = 5  # frames over which a smaller step must hold
 _MARGIN = round(0.8 * SAMPLING_RATE / FRAME)  # round a change: twice this is enough for a method to work on
 
@@ -47,6 +48,7 @@ def _changes(block: Block) -> np.ndarray:
     if len(sounding) < 2 * _LASTING:
         return changed
     levels = 10 * np.log10(block.band_powers[:, _BANDS].take(sounding, 2) + np.float32(floors.POWER)).mean(1)
+    silent = levels < _SILENT
     levels -= _middle(levels, 1)
     alive = np.ptp(levels, axis=1) > 0  # a microphone that is dead throughout is no measure for the others
     if alive.sum() < 2:
@@ -60,6 +62,10 @@ def _changes(block: Block) -> np.ndarray:
         np.pad(offsets, ((0, 0), (_LASTING // 2,) * 2), "reflect"), _LASTING, 1
     )
     away = (np.abs(np.median(lasting, axis=2)) > _STEP) | (np.abs(offsets) > _GAP)
+    if len(levels) > 3:  # microphones that move together are a device that hears the room in its own way
+        for index in np.flatnonzero(away.any(1)):
+            gaps = np.abs(np.delete(levels, index, 0) - levels[index])[:, away[index]].mean(1)
+            away[index] &= silent[alive][index] | (gaps.min() > _STEP / 2)
     changed[np.ix_(alive, sounding[1:])] = away[:, 1:] != away[:, :-1]
     return changed
 

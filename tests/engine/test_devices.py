@@ -75,16 +75,29 @@ def test_of_many_devices_the_clearest_are_taken():
     audio = scattered(12)[0]
     audio[2:14] += np.repeat(hiss((6, audio.shape[1]), 0.03, 4), 2, 0)
     output, record = enhanced(NETWORK, audio, TURNS, 0, 4)
-    assert len({0, 1, *range(14, 24)} & set(record["channels_used"])) >= 8 and len(record["channels_used"]) <= 9
+    assert len({0, 1, *range(14, 24)} & set(record["channels_used"])) >= 8 and len(record["channels_used"]) < 12
     assert envelope_match(output, voice(0)) > envelope_match(enhanced(NETWORK, audio[:2], TURNS, 0, 4)[0], voice(0))
 
 
-def test_a_supervised_speaker_gets_more_from_a_large_array(monkeypatch):
+@pytest.mark.parametrize("silence_alone", [0, 0.4])
+def test_a_speaker_on_a_ring_is_found_under_two_others(silence_alone):
+    """A turn's only time alone may be the silence at its end, which tells no direction."""
     mics = 0.1 * np.stack([np.cos(angles := np.arange(8) * np.pi / 4), np.sin(angles), 0 * angles], 1)
-    room = random_room(np.random.default_rng(3), mics, 1, rt60=0.6).responses[0]
-    audio = fftconvolve(voice(0, 8)[None], room, axes=1)[:, : 8 * RATE] + hiss((8, 8 * RATE))
-    supervised = enhanced(NETWORK, audio, [Turn("a", 0, 7), Turn("b", 7.5, 8, keep=False)], 0, 7)[0]
-    assert envelope_match(supervised, voice(0, 8)) > envelope_match(enhanced(NETWORK, audio, (), 0, 7)[0], voice(0, 8))
+    room = random_room(np.random.default_rng(3), mics, 3, rt60=0.5).responses
+    times = [(2, 7), (0, 4.5), (4.5, 7)]
+    sources = np.stack(
+        [
+            np.pad(babble(9, n)[: round((b - a) * RATE)], (round(a * RATE), 9 * RATE))[: 9 * RATE]
+            for n, (a, b) in enumerate(times)
+        ]
+    )
+    audio = fftconvolve(sources[:, None], room / np.linalg.norm(room[:, :1], axis=2, keepdims=True), axes=2).sum(0)[
+        :, : 9 * RATE
+    ]
+    turns = [Turn("a", 2, 7 + silence_alone), Turn("b", 0, 4.5, keep=False), Turn("c", 4.5, 7, keep=False)]
+    output = enhanced(NETWORK, audio + hiss(audio.shape, 1e-3), turns, 2, 7)[0]
+    ours, *others = (envelope_match(output, source[2 * RATE :]) for source in sources)
+    assert ours > 0.75 and max(others) < 0.3
 
 
 def babble(seconds, seed):
