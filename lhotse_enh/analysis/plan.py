@@ -28,6 +28,7 @@ class Span:
     talker: str = ""  # lasts through the excerpt: the speaker's name, or failing that one for the place
     margin: int = MARGIN  # the context that a method hears on either side
     in_meeting: bool = False  # supervisions tell this speaker from others
+    guided: bool = False  # delays will not do, so the engine steers by a spatial class for each speaker
     guess: str | None = None  # why this may be somebody else than the speaker
 
 

@@ -91,9 +91,12 @@ class Planner:
             spans = Speakers(timeline, self.reader, scene, self.needs).spans(start, stop)
             if scene.devices is not None:  # one far device takes reflections for voices, but the others put that right
                 spans = [replace(span, guess=None) if span.guess == SECOND_VOICE else span for span in spans]
-                spans = [replace(span, margin=_SUPERVISED_MARGIN) for span in spans]
-            elif len(repair.rows) == 2:
-                spans = [replace(span, margin=_SUPERVISED_MARGIN) if span.silent else span for span in spans]
+                spans = [replace(span, guided=True) for span in spans]
+            pair = len(repair.rows) == 2
+            spans = [
+                replace(each, margin=_SUPERVISED_MARGIN) if each.guided or (pair and each.silent) else each
+                for each in spans
+            ]
         else:
             talkers = rank(scene, self.needs.listener)
             guess = SECOND_VOICE if speaker is not None and talkers.contested else None

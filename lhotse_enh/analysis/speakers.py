@@ -21,11 +21,12 @@ from lhotse_enh.methods.base import Needs
 _ENOUGH = 4 * SAMPLING_RATE  # of a speaker talking alone, to tell the direction
 _CLEAR_FRAMES, _LEAST_FRAMES = 30, 6  # of clear speech alone: plenty, and the least; a turn often ends in silence
 _REACH = 120 * SAMPLING_RATE  # how far off to look for it
+_GUIDED = SAMPLING_RATE  # the shortest turn whose direction the engine can find by a spatial class
 _PAUSE = SAMPLING_RATE  # turns from one place with less between them share a span
 _MAX_OTHERS = 4  # overlapping speakers whose directions are ruled out
 _MAX_TURNS = 8  # of a speaker who is never alone, that are heard together
 _CLEARLY = 2.0  # how much better one voice must fit a turn's times than the next
-_NEVER_ALONE = "its speaker is never heard alone"
+_NEVER_ALONE = "its speaker is hardly heard alone"
 _NO_TELLING = "nothing tells its speaker from another, so both voices are kept"
 
 
@@ -46,10 +47,20 @@ class Speakers:
             others, (start, stop) = timeline.overlapping(turn), timeline.bounds[turn].tolist()
             known = len(others) and len(directions) == 1 and self._listener is None  # a listener has no use for it
             interferer = self._directions(others[0])[0][0] if known else None
+            guided = guess == _NEVER_ALONE and self._can_be_guided(turn)
             for delays in directions:
                 _add(
                     spans,
-                    Span(start, stop, delays, interferer, timeline.speakers[turn], in_meeting=True, guess=guess),
+                    Span(
+                        start,
+                        stop,
+                        delays,
+                        interferer,
+                        timeline.speakers[turn],
+                        in_meeting=True,
+                        guided=guided,
+                        guess=guess,
+                    ),
                 )
         for index, span in enumerate(spans):
             if span.speaker is not None:
@@ -85,13 +96,20 @@ class Speakers:
             nearest = timeline.bounds[own[np.argsort(np.abs(timeline.bounds[own, 0] - start))[:_MAX_TURNS]]]
             audio = np.hstack([self._read(first, min(last, first + _ENOUGH)) for first, last in nearest.tolist()])
             free = [beside(Scene(Block.of(audio)), known or found[:1])]
-        if len(free) == 1:
-            return free, _NEVER_ALONE
+        if len(free) == 1 or self._can_be_guided(turn):
+            return free[:1], _NEVER_ALONE
         fits = np.array([self._fit(each, timeline.speakers[turn]) for each in free])
         likely = [
             each for each, fit in zip(free, fits, strict=True) if fits.max() < ACTIVE / 2 or _CLEARLY * fit > fits.max()
         ]
         return likely, _NO_TELLING if len(likely) > 1 else _NEVER_ALONE
+
+    def _can_be_guided(self, turn: int) -> bool:
+        """Whether a spatial class can be fitted to a turn: it is long enough, and no other has the same times."""
+        timeline = self._timeline
+        bounds, others = timeline.bounds[turn], timeline.bounds[timeline.overlapping(turn)]
+        distinct = (np.abs(others - bounds).sum(1) > _PAUSE // 2).all()
+        return bool(len(self._block.audio) > 2 and bounds[1] - bounds[0] >= _GUIDED and distinct)
 
     def _in_block(self, turn: int) -> np.ndarray | None:
         """The direction from the block's own frames, where a meeting's speaker says enough alone within the turn."""
@@ -128,8 +146,9 @@ class Speakers:
                 first = min(max((start + stop - length) // 2, first), last - length)
                 pieces.append(self._read(first, first + length))
                 total += length
+            least = _CLEAR_FRAMES if self._can_be_guided(turn) else _LEAST_FRAMES
             scene = Scene(Block.of(np.hstack(pieces))) if pieces else None
-            enough = scene is not None and (whole_turn or scene.presence.speaking.sum() >= _LEAST_FRAMES)
+            enough = scene is not None and (whole_turn or scene.presence.speaking.sum() >= least)
             self._heard[turn] = rank(scene, self._listener) if scene is not None and enough else None
         return self._heard[turn]
 
@@ -148,7 +167,10 @@ class Speakers:
 
 def _add(spans: list[Span], new: Span) -> None:
     for index, span in enumerate(spans):
-        if new.start <= span.stop + _PAUSE and same_place(span.delays, new.delays, 0.5):  # one beam serves both
+        sure = not (span.guided or new.guided)
+        if (
+            sure and new.start <= span.stop + _PAUSE and same_place(span.delays, new.delays, 0.5)
+        ):  # one beam serves both
             speaker = span.speaker if span.speaker == new.speaker else None
             spans[index] = replace(span, stop=max(new.stop, span.stop), speaker=speaker, guess=span.guess or new.guess)
             return

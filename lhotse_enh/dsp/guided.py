@@ -33,21 +33,24 @@ def posteriors(stft: np.ndarray, active: np.ndarray) -> np.ndarray:
     return masks
 
 
-def align(stft: np.ndarray, mask: np.ndarray, framing: Framing) -> None:
+def align(stft: np.ndarray, mask: np.ndarray, framing: Framing) -> np.ndarray:
     """Steer any microphones, in place, to the source of a (bins, frames) mask, in step with the first of them.
 
     Delays find the direct sound. What they leave, reflections and shadows, is taken up by the phases of the principal
     component of the source's covariance. Those are measured against the delay-and-sum, which keeps the output dry.
+    Returns the delays.
     """
     covariances, coherences = _covariances(stft, mask * mask)
     coherences /= ((mask * mask).sum(1) + _FEW_FRAMES)[:, None, None]
-    vectors = framing.alignment(_delays(coherences, framing)).T  # (bins, channels)
+    delays = _delays(coherences, framing)
+    vectors = framing.alignment(delays).T  # (bins, channels)
     covariances *= vectors[:, :, None] * vectors[:, None].conj()
     principal = np.ones_like(vectors)
     for _ in range(2 * _SWEEPS):  # the power method, whose result keeps the phase of its start
         principal = (covariances @ principal[..., None])[..., 0]
         principal /= np.linalg.norm(principal, axis=1, keepdims=True) + 1e-20
     _rotate(stft, (vectors * np.exp(-1j * np.angle(principal))).astype(np.complex64))
+    return delays - delays[0]
 
 
 def _delays(coherences: np.ndarray, framing: Framing) -> np.ndarray:

@@ -13,8 +13,8 @@ from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.stretches import inside
 from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.engine.devices import aim_devices
 from lhotse_enh.engine.guarantee import AIMED_AGAIN, Guarantee
+from lhotse_enh.engine.guiding import aim_guided
 from lhotse_enh.engine.mixing import complement
 from lhotse_enh.engine.piece import Piece
 from lhotse_enh.engine.record import Direction, Event, Record
@@ -57,7 +57,13 @@ def run(planner: Planner, method: Method, record: Record | None = None) -> Itera
                 own = [complement(piece, output / ratio) for piece in own]
                 pieces, output = pieces + own, output + ratio * sum(piece.band_powers() for piece in own)
             if record is not None:
-                _note_plan(record, plan, each, min(shares), len(stretch) > 1)
+                _note_plan(
+                    record,
+                    replace(plan, spans=tuple(piece.span for piece in planned)),
+                    each,
+                    min(shares),
+                    len(stretch) > 1,
+                )
                 _note_guarantee(record, guarantee)
         for row, reason in sorted(set(lead.left_out) - reported):
             logger.warning("Leaving out channel %d from %.1f s: %s.", row, lead.start / SAMPLING_RATE, reason)
@@ -72,8 +78,8 @@ def pieces(planner: Planner, method: Method, record: Record | None = None) -> It
 
 def _run_span(plan: Plan, scene: Scene, span: Span, method: Method, record: Record | None) -> tuple[Piece, float]:
     """Its piece, and the method's share of that."""
-    if scene.devices is not None and span.in_meeting:
-        aimed, rows = aim_devices(plan, scene, span, method)
+    if span.guided:
+        aimed, rows = aim_guided(plan, scene, span, method)
         if record is not None:
             record.used.update(rows)
     else:

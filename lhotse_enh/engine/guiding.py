@@ -1,4 +1,4 @@
-"""One span through one method, on the microphones of several devices."""
+"""One span through one method, where delays will not do: on several devices, or for a speaker never alone."""
 
 from dataclasses import replace
 
@@ -18,10 +18,9 @@ _ECHO = 1024  # samples either side of a turn in which its speaker's class may t
 _SUREST = 0.003  # the mask goes no nearer to 0 or 1
 
 
-def aim_devices(plan: Plan, scene: Scene, span: Span, method: Method) -> tuple[Aimed, tuple[int, ...]]:
-    """Steer the scene's ``devices`` by what is measured of the span's speaker. Also returns the rows that were used."""
-    devices, framing = scene.devices, method.framing
-    assert devices is not None
+def aim_guided(plan: Plan, scene: Scene, span: Span, method: Method) -> tuple[Aimed, tuple[int, ...]]:
+    """Steer the scene's microphones by what is measured of the span's speaker. Also returns the rows that were used."""
+    devices, framing = scene.devices or scene.block, method.framing
     speakers = dict(plan.speakers)
     ours = speakers.pop(span.speaker, plan.turns) if span.speaker is not None else plan.turns
     rows = _best(devices, inside(devices.centres, ours) & inside(devices.centres, [(span.start, span.stop)]))
@@ -32,7 +31,9 @@ def aim_devices(plan: Plan, scene: Scene, span: Span, method: Method) -> tuple[A
     others = [inside(centres, turns, _ECHO) for turns in speakers.values() if not set(turns) <= set(ours)]
     active = [inside(centres, ours, _ECHO), *filter(np.any, others), np.ones(len(centres), bool)]  # the last is noise
     mask = guided.posteriors(stft, np.array(active))[0]
-    guided.align(stft, mask, framing)
+    delays = guided.align(stft, mask, framing)
+    if scene.devices is None and len(rows) == len(span.delays):
+        span = replace(span, delays=delays, track=None)
     mask = mask.clip(_SUREST, 1 - _SUREST)
     steered = replace(aimed.steered, guide=np.log(mask / (1 - mask)), thorough=True)
     return replace(aimed, span=span, block=scene.block, steered=steered), tuple(devices.repair.channels[rows].tolist())
