@@ -6,7 +6,7 @@ reverberation of every source, and any steady tone.
 
 import numpy as np
 
-from lhotse_enh.dsp import floors, spatial
+from lhotse_enh.dsp import floors, hermitian
 from lhotse_enh.dsp.compiled import add_scaled, f32, inline, kernel
 from lhotse_enh.dsp.stft import Framing
 
@@ -49,9 +49,9 @@ def _weights(rows: np.ndarray, lead: int, frames: int, out: np.ndarray) -> None:
 def _solve(system: np.ndarray, size: int, count: int) -> None:
     """Replace P by R⁻¹ P, given [R P] with the upper triangle of a Hermitian R, which is loaded first.
 
-    With few columns in P, this is several times less work than ``spatial.invert`` and a product.
+    With few columns in P, this is several times less work than ``hermitian.invert`` and a product.
     """
-    loading = floors.BEAM_LOADING * (spatial.mean_diagonal(system[:size]) + floors.WEIGHT)
+    loading = floors.BEAM_LOADING * (hermitian.mean_diagonal(system[:size]) + floors.WEIGHT)
     for k in range(size):
         scale = 1 / max(system[k, k].real + loading, loading)
         for i in range(k + 1, size):

@@ -7,7 +7,7 @@ take the frames of its speaker's turns. Its prior changes from frame to frame, a
 import numpy as np
 from scipy import fft
 
-from lhotse_enh.dsp import compiled, floors, maps, spatial
+from lhotse_enh.dsp import compiled, floors, hermitian, maps
 from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.stft import Framing
 
@@ -74,16 +74,16 @@ def _em_step(stft: np.ndarray, priors: np.ndarray, bands: maps.Bands, masks: np.
     shape, inverse = np.empty((count, count), np.complex128), np.empty((count, count), np.complex128)
     scores, weights, best = np.empty((classes, frames), f32), work[0], work[1]
     for index in range(len(stft)):
-        spatial.outer_products(stft[index], rows, weights)
+        hermitian.outer_products(stft[index], rows, weights)
         best[:] = -1e30
         for source in range(classes):
             form, mask, score = forms[source, index], masks[source, index], scores[source]
             for t in range(frames):
                 weights[t] = mask[t] / form[t]
             shape[:] = 0
-            spatial.covariance(rows, weights, shape)
-            log_determinant = f32(np.log(spatial.invert(shape, floors.BEAM_LOADING, inverse)))
-            spatial.quadratic_form(rows, inverse, form)
+            hermitian.covariance(rows, weights, shape)
+            log_determinant = f32(np.log(hermitian.invert(shape, floors.BEAM_LOADING, inverse)))
+            hermitian.quadratic_form(rows, inverse, form)
             maps.spread_row(priors[source], bands, index, weights)
             for t in range(frames):
                 likelihood = -log_determinant - f32(count) * compiled.log(form[t])
@@ -106,14 +106,14 @@ def _covariances(stft: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
     sums, units = np.zeros((2, len(stft), count, count), np.complex64), np.empty((count, 2, frames), f32)
     rows, total = np.empty((count, count, frames), f32), np.empty(frames, f32)
     for index in range(len(stft)):
-        spatial.outer_products(stft[index], rows, total)
-        spatial.covariance(rows, weights[index], sums[0, index])
+        hermitian.outer_products(stft[index], rows, total)
+        hermitian.covariance(rows, weights[index], sums[0, index])
         for i in range(count):
             for t in range(frames):
                 scale = f32(1) / np.sqrt(rows[i, i, t] + f32(1e-20))
                 units[i, 0, t], units[i, 1, t] = stft[index, i, 0, t] * scale, stft[index, i, 1, t] * scale
-        spatial.outer_products(units, rows, total)
-        spatial.covariance(rows, weights[index], sums[1, index])
+        hermitian.outer_products(units, rows, total)
+        hermitian.covariance(rows, weights[index], sums[1, index])
     return sums[0], sums[1]
 
 

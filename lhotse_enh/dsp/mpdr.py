@@ -8,7 +8,7 @@ noise, and the target's own echoes.
 
 import numpy as np
 
-from lhotse_enh.dsp import dereverb, floors, spatial
+from lhotse_enh.dsp import dereverb, floors, hermitian
 from lhotse_enh.dsp.compiled import dot, f32, kernel
 
 LOADING = 1e-5
@@ -23,7 +23,7 @@ def beamform(stft: np.ndarray, beam: np.ndarray, gains: np.ndarray) -> np.ndarra
     transfer, weights = np.empty(count, np.complex128), np.empty(count, np.complex128)
     real, imag, emphasis = work[0], work[1], work[2]
     for index in range(len(stft)):
-        spatial.outer_products(stft[index], rows, emphasis)
+        hermitian.outer_products(stft[index], rows, emphasis)
         for t in range(frames):
             real[t], imag[t] = beam[index, 0, t] * gains[index, t], beam[index, 1, t] * gains[index, t]
         energy = dot(real, real) + dot(imag, imag) + f32(floors.POWER)
@@ -31,8 +31,8 @@ def beamform(stft: np.ndarray, beam: np.ndarray, gains: np.ndarray) -> np.ndarra
         for t in range(frames):
             emphasis[t] = f32(1) / (real[t] * real[t] + imag[t] * imag[t] + floor)
         matrix[:] = 0
-        spatial.covariance(rows, emphasis, matrix)
-        spatial.invert(matrix, LOADING, inverse)
+        hermitian.covariance(rows, emphasis, matrix)
+        hermitian.invert(matrix, LOADING, inverse)
         for i in range(count):
             a, b = stft[index, i, 0], stft[index, i, 1]
             transfer[i] = complex(dot(a, real) + dot(b, imag), dot(b, real) - dot(a, imag)) / energy
@@ -44,5 +44,5 @@ def beamform(stft: np.ndarray, beam: np.ndarray, gains: np.ndarray) -> np.ndarra
             passed += (transfer[i].conjugate() * weights[i]).real
         for i in range(count):
             weights[i] /= passed
-        spatial.apply_weights(stft[index], weights, out[index])
+        hermitian.apply_weights(stft[index], weights, out[index])
     return out

@@ -5,6 +5,8 @@ import functools
 import numpy as np
 import pytest
 import soxr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from lhotse import CutSet, Recording, SupervisionSegment
 from scipy.signal import fftconvolve
 
@@ -14,7 +16,7 @@ from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.audio.offsets import synchronised
 from lhotse_enh.simulation.rooms import random_room
 from tests.corpora import save
-from tests.scenes import EXTRACTORS, RATE, enhanced, fidelity, hiss, voice
+from tests.scenes import EXTRACTORS, RATE, enhanced, fidelity, hiss, noisy, voice
 
 NETWORK = EXTRACTORS["dolphin-net"]
 TURNS = [Turn("a", 0, 4), Turn("b", 2, 6, keep=False)]
@@ -98,6 +100,25 @@ def test_a_speaker_on_a_ring_is_found_under_two_others(silence_alone):
     output = enhanced(NETWORK, audio + hiss(audio.shape, 1e-3), turns, 2, 7)[0]
     ours, *others = (envelope_match(output, source[2 * RATE :]) for source in sources)
     assert ours > 0.75 and max(others) < 0.3
+
+
+@pytest.mark.parametrize("name", ["dolphin-net", "factorial"])
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from("abc"), st.floats(0, 5), st.floats(0, 4), st.booleans()), min_size=1, max_size=5
+    ),
+    st.booleans(),
+    st.tuples(st.floats(0, 6), st.floats(0, 6), st.integers(0, 4)),
+    st.tuples(st.integers(0, 80000), st.integers(1, 96000)),
+)
+def test_any_turns_and_gaps_give_a_whole_output(name, rows, one_array, gap, extent):
+    audio = (noisy(4)[0][:, np.arange(6 * RATE) % (4 * RATE)] if one_array else scattered(2)[0]).copy()
+    audio[: gap[2], round(gap[0] * RATE) : round((gap[0] + gap[1]) * RATE)] = 0
+    turns = [Turn(speaker, start, min(start + length, 6), keep) for speaker, start, length, keep in rows]
+    start, stop = extent[0], min(sum(extent), 6 * RATE)
+    output, _ = enhanced(EXTRACTORS[name], audio, turns, start / RATE, stop / RATE)
+    assert len(output) == stop - start and np.abs(output).max() < 5 * np.abs(audio).max() + 1e-9
 
 
 def babble(seconds, seed):
