@@ -16,12 +16,13 @@ from lhotse_enh.extractors import (
     make_extractor,
 )
 from lhotse_enh.kaldi import ArkWriter, KaldiMatrices, read_diag_gmm, write_diag_gmm, write_kaldi_data_dir
-from lhotse_enh.transforms import Enhance, EnhanceFeatures, SimulateArray
+from lhotse_enh.transforms import Diarize, Enhance, EnhanceFeatures, SimulateArray
 
 __all__ = [
     "ArkWriter",
     "ArrayExtractor",
     "CorpusError",
+    "Diarize",
     "DolphinFbank",
     "DolphinFbankConfig",
     "DolphinNetFbank",

@@ -1,14 +1,15 @@
 """A picture of what an extractor did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lhotse_enh.analysis.localisation import WINDOW
 from lhotse_enh.analysis.plan import Span
-from lhotse_enh.audio.excerpt import Excerpt
+from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.audio.reading import Reader
+from lhotse_enh.diarization.diarizer import diarize
 from lhotse_enh.dsp import floors, mel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine import mixing, offline
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _TICKS = np.array([250, 1000, 2000, 4000, 7000])  # hertz
 _BANDS = 40
+_AHEAD = 120  # seconds past the picture's end that are diarized with it
 _FLAT = 0.2  # directions whose second principal component is less than this of the first lie on a line
 
 
@@ -34,6 +36,7 @@ class Drawing:
     stop: int
     samples: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     record: Record = field(default_factory=Record)
+    turns: list[Turn] = field(default_factory=list)  # from the excerpt's start
     gains: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # frames' positions, (bands, frames)
     heard: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = field(default_factory=list)  # positions, delays, activity
     kept: list[tuple[Span, np.ndarray, np.ndarray]] = field(default_factory=list)  # with positions and their delays
@@ -69,7 +72,9 @@ def draw(extractor: ArrayExtractor, excerpt: Excerpt, start: float, duration: fl
     if method is None or extractor.is_plain(excerpt):
         drawing.samples = reader.read(drawing.start, drawing.stop)[0]
         return drawing
-    results = map(drawing.note, offline.run(extractor.planner(excerpt), method, drawing.record))
+    planner = extractor.planner(excerpt)
+    drawing.turns = _turns(planner.reader.excerpt, drawing.stop / SAMPLING_RATE)
+    results = map(drawing.note, offline.run(planner, method, drawing.record))
     done, parts = 0, []
     for samples in mixing.waveform((piece for result in results for piece in result.pieces), reader.length):
         parts.append(samples[max(drawing.start - done, 0) : drawing.stop - done].copy())
@@ -77,6 +82,16 @@ def draw(extractor: ArrayExtractor, excerpt: Excerpt, start: float, duration: fl
             break
     drawing.samples = np.concatenate(parts)
     return drawing
+
+
+def _turns(excerpt: Excerpt, until: float) -> list[Turn]:
+    """Those that the engine goes by, or else those that diarization finds, if it finds several speakers."""
+    turns, origin = list(excerpt.turns), excerpt.start / excerpt.sampling_rate
+    if not turns:
+        stop = min(excerpt.stop, excerpt.start + round((until + _AHEAD) * excerpt.sampling_rate))
+        found = diarize(replace(excerpt, stop=stop))
+        turns = found if len({turn.speaker for turn in found}) > 1 else []
+    return [replace(turn, start=turn.start - origin, end=turn.end - origin) for turn in turns]
 
 
 def bearings(directions: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, str]:
@@ -96,7 +111,7 @@ def bearings(directions: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, st
 def plot(
     extractor: ArrayExtractor, excerpt: Excerpt, title: str = "", start: float = 0.0, duration: float = np.inf
 ) -> "Figure":
-    """Fbank before and after, the gains, the directions and fallbacks, and the factorial model's aliasing metric."""
+    """Fbank before and after, the gains, directions and fallbacks, the factorial model's aliasing, and turns."""
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
@@ -106,9 +121,11 @@ def plot(
     first = Reader(excerpt, SAMPLING_RATE).read(drawing.start, drawing.stop)[0]
     before, after = (np.asarray(PlainFbank().extract(each, SAMPLING_RATE)) for each in (first, drawing.samples))
     rows = 2 if extractor.is_plain(excerpt) else 4 + isinstance(extractor, FactorialFbank)
-    figure = Figure(figsize=(10, 1.7 * rows + 0.5), layout="constrained")
+    shown = drawing.start / SAMPLING_RATE, drawing.stop / SAMPLING_RATE
+    turns = [turn for turn in drawing.turns if turn.end > shown[0] and turn.start < shown[1]]
+    figure = Figure(figsize=(10, 1.7 * (rows + bool(turns)) + 0.5), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    axes = figure.subplots(rows, sharex=True)
+    axes = figure.subplots(rows + bool(turns), sharex=True)
 
     def image(row: int, values: np.ndarray, begin: float, end: float, name: str, **style: object) -> None:
         extent = begin / SAMPLING_RATE, end / SAMPLING_RATE, mel.mel(20), mel.mel(SAMPLING_RATE / 2)
@@ -129,8 +146,20 @@ def plot(
         interferer = None if span.interferer is None else span.interferer - span.delays
         metric = aliasing(interferer, method.framing, _BANDS)[:, None]  # type: ignore[union-attr]
         image(4, metric, span.start, span.stop, "Aliasing metric", vmin=0, vmax=1, cmap="cividis")
-    axes[-1].set(xlim=(drawing.start / SAMPLING_RATE, drawing.stop / SAMPLING_RATE), xlabel="seconds")
+    if turns:
+        _speakers(axes[-1], turns)
+    axes[-1].set(xlim=shown, xlabel="seconds")
     return figure
+
+
+def _speakers(axes: "Axes", turns: list[Turn]) -> None:
+    names = sorted({turn.speaker for turn in turns})
+    for turn in turns:
+        row = names.index(turn.speaker)
+        axes.barh(row, turn.end - turn.start, 0.7, turn.start, color=f"C{row}", alpha=1 if turn.keep else 0.35)
+    axes.set_yticks(range(len(names)), [name[-16:] for name in names], parse_math=False)
+    axes.set_title("Turns" if all(turn.keep for turn in turns) else "Turns (pale where left out)", loc="left")
+    axes.invert_yaxis()
 
 
 def _directions(axes: "Axes", drawing: Drawing) -> None:

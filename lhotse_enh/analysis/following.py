@@ -11,8 +11,8 @@ from lhotse_enh.dsp.compiled import kernel
 
 # Scores count windows of clear speech.
 _CLEAR, _FAINT = 0.55, 0.35
-_SWITCH = 0.7  # the cost of turning to another talker
-_HANDICAP, _BACKGROUND_HANDICAP = 0.05, 0.2  # a window's cost for all but the main talker
+_SWITCH = 2.0  # the cost of turning to another talker; high, since the guarantee brings back a turn that was missed
+_HANDICAP, _BACKGROUND_HANDICAP = 0.12, 0.2  # a window's cost for all but the main talker
 _OVERLAP = 1600  # samples on either side of a change in which both talkers are kept
 
 
@@ -30,7 +30,7 @@ def _choose(activity: np.ndarray) -> np.ndarray:
     always_there = ((stronger > _CLEAR) & (activity > 0.4)).sum(1) > np.maximum(0.3 * (stronger > _CLEAR).sum(1), 3)
     scores[never_alone | always_there] -= 1
     scores[1:] -= np.where(background, _BACKGROUND_HANDICAP, _HANDICAP)[1:, None]
-    return _best_path(scores, _SWITCH, np.where(background, _SWITCH, 0.0))
+    return best_path(scores, _SWITCH, np.where(background, _SWITCH, 0.0))
 
 
 def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
@@ -56,7 +56,7 @@ def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
 
 
 @kernel
-def _best_path(scores: np.ndarray, switch: float, ends: np.ndarray) -> np.ndarray:
+def best_path(scores: np.ndarray, switch: float, ends: np.ndarray) -> np.ndarray:
     """Viterbi through (talkers, windows) scores, at a cost for each switch and for starting or ending there."""
     talkers, windows = scores.shape
     totals, back = -ends.copy(), np.empty((windows, talkers), np.int64)

@@ -3,6 +3,7 @@
 import click
 
 from lhotse_enh.cli.adapt import adapt
+from lhotse_enh.cli.diarize import diarize
 from lhotse_enh.cli.enhance import enhance
 from lhotse_enh.cli.extract import extract
 from lhotse_enh.cli.group import OneLineErrors
@@ -12,7 +13,7 @@ from lhotse_enh.cli.simulate import simulate
 from lhotse_enh.cli.train import train
 
 
-@click.group(cls=OneLineErrors, commands=[extract, enhance, report, train, adapt, simulate, plot])
+@click.group(cls=OneLineErrors, commands=[extract, enhance, diarize, report, train, adapt, simulate, plot])
 @click.version_option(package_name="lhotse-enh")
 def main() -> None:
     """Enhanced features and audio from microphone arrays.

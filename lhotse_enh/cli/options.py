@@ -11,6 +11,8 @@ import yaml
 from lhotse import CutSet
 
 from lhotse_enh.corpus import read_cuts
+from lhotse_enh.corpus.diarized import RTTM, SUPERVISIONS
+from lhotse_enh.corpus.journal import written_in
 from lhotse_enh.corpus.parallel import dask_executor
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import METHODS, make_extractor
@@ -18,6 +20,7 @@ from lhotse_enh.extractors.presets import DEFAULT_METHOD
 
 Command = Callable[..., Any]
 PATH = click.Path(path_type=Path)
+_SEGMENT_OPTIONS = ("per_supervision", "diarize", "num_speakers", "context", "channels")
 
 
 class Numbers(click.ParamType):
@@ -64,20 +67,23 @@ settings_option = click.option(
     "--set", "settings", type=Setting(), multiple=True, help="Any setting of a config, like dereverberate=false."
 )
 channels_option = click.option("--channels", type=Numbers(int), help="The microphones to use, in order, like 0,2.")
+num_speakers_option = click.option("--num-speakers", type=int, help="In each cut, where it is known.")
 
 
 def input_options(command: Command) -> Command:
-    """Gives ``read(path, out=None)``, which opens an INPUT as a ``CutSet`` and keeps it apart from the output."""
+    """Gives ``read(path, out=None, supervisions=None)``, which opens an INPUT and keeps it apart from the output."""
 
     @wraps(command)
     def wrapper(allow_commands: bool, join_mics: bool, **arguments: Any) -> Any:
-        def read(path: Path, out: Path | None = None) -> CutSet:
-            own = (
-                () if out is None else (out.resolve(), *(out.resolve() / name for name in ("cuts.jsonl.gz", "wav.scp")))
-            )
-            if path.resolve() in own:
-                raise InputError(f"{path}: the output would replace this input; pick another output folder")
-            return read_cuts(path, allow_commands=allow_commands, join_mics=join_mics)
+        def read(path: Path, out: Path | None = None, supervisions: Path | None = None) -> CutSet:
+            if out is not None:
+                names = {"", "cuts.jsonl.gz", "wav.scp"} | (
+                    written_in(out) & {RTTM, SUPERVISIONS} if out.is_dir() else set()
+                )
+                for each in filter(None, (path, supervisions)):
+                    if each.resolve() in {out.resolve() / name for name in names}:
+                        raise InputError(f"{each}: the output would replace this input; pick another output folder")
+            return read_cuts(path, allow_commands=allow_commands, join_mics=join_mics, supervisions=supervisions)
 
         return command(read=read, **arguments)
 
@@ -133,10 +139,11 @@ def run_options(command: Command) -> Command:
 
 
 def segment_options(command: Command) -> Command:
-    """Gives ``channels``, ``per_supervision`` and ``context``, which say what a ``SegmentRunner`` makes of a cut."""
+    """Gives ``supervisions``, and ``channels``, ``per_supervision`` and ``context`` for a ``SegmentRunner``."""
     return _with(
         command,
         channels_option,
+        click.option("--supervisions", type=PATH, metavar="FILE", help="Who spoke when: RTTM, or a lhotse manifest."),
         click.option("--per-supervision", is_flag=True, help="One output a supervision, under its id."),
         click.option(
             "--context",
@@ -151,8 +158,12 @@ def corpus_options(command: Command) -> Command:
 
     @wraps(command)
     def wrapper(source: Path, out: Path, read: Callable[..., CutSet], run: dict, **arguments: Any) -> Any:
-        options = run | {name: arguments.pop(name) for name in ("per_supervision", "context", "channels")}
-        return command(cuts=read(source, out), out=out, options=options, **arguments)
+        options = run | {name: arguments.pop(name) for name in _SEGMENT_OPTIONS}
+        if (supervisions := arguments.pop("supervisions")) and options["diarize"]:
+            raise InputError(
+                "--supervisions gives the turns, so there are none to find; change --diarize to --per-supervision"
+            )
+        return command(cuts=read(source, out, supervisions), out=out, options=options, **arguments)
 
     return _with(
         wrapper,
@@ -160,6 +171,8 @@ def corpus_options(command: Command) -> Command:
         click.argument("out", type=PATH),
         extractor_options,
         segment_options,
+        click.option("--diarize", is_flag=True, help="Find who spoke when, and give one output a turn."),
+        num_speakers_option,
         input_options,
         run_options,
     )

@@ -5,7 +5,7 @@ import click
 from lhotse import CutSet
 
 from lhotse_enh.cli.options import PATH, extractor_options, input_options, segment_options
-from lhotse_enh.corpus.runner import SegmentRunner
+from lhotse_enh.corpus.segment_runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
@@ -28,6 +28,7 @@ def plot(
     out: Path,
     extractor: ArrayExtractor,
     channels: list[int] | None,
+    supervisions: Path | None,
     per_supervision: bool,
     context: float | None,
     cut_id: str | None,
@@ -35,12 +36,13 @@ def plot(
     duration: float,
     read: Callable[..., CutSet],
 ) -> None:
-    """Draw what enhance makes of one cut: fbank before and after, the speech mask, directions and fallbacks."""
+    """Draw what enhance makes of one cut: fbank before and after, the speech mask, directions, fallbacks and turns."""
     from lhotse_enh import plotting
 
     if out.suffix.lower() not in _FORMATS:
         raise InputError(f"{out}: not a picture's name. End it in {', '.join(_FORMATS)}.")
-    tasks = SegmentRunner(per_supervision=per_supervision, context=context, channels=channels).tasks(read(source))
+    runner = SegmentRunner(extractor=extractor, per_supervision=per_supervision, context=context, channels=channels)
+    tasks = runner.tasks(read(source, None, supervisions))
     cut = next((task for task in tasks if isinstance(task, Segment) and cut_id in (None, task.id)), None)
     if cut is None:
         raise InputError(f"{source} has no cut {cut_id or 'at all'}. Check the input and --cut.")

@@ -82,6 +82,11 @@ def channels_of(cut: Cut, channels: Sequence[int] | None = None) -> list[int]:
     return list(channel) if isinstance(channel, list | tuple) else [channel]
 
 
+def recording_id_of(cut: Cut) -> str:
+    """A mixture is a recording of its own."""
+    return cut.recording_id if isinstance(cut, DataCut) else cut.id
+
+
 def data_cuts(cut: Cut) -> Iterator[DataCut]:
     """The cuts with audio of their own that ``cut`` is made of."""
     if isinstance(cut, MixedCut):

@@ -115,13 +115,16 @@ def _sources(task: Task) -> list:
 def _pipeline_remarks() -> Iterator[list[str]]:
     """Holds back what the pipeline logs, which does not name the cut and may be logged on another machine."""
     remarks: list[str] = []
-    logger, handler, thread = logging.getLogger("lhotse_enh.engine"), logging.Handler(), threading.get_ident()
+    loggers = [logging.getLogger(f"lhotse_enh.{name}") for name in ("engine", "diarization")]
+    handler, thread = logging.Handler(), threading.get_ident()
     handler.addFilter(lambda record: record.thread == thread)
     handler.emit = lambda record: remarks.append(record.getMessage())  # type: ignore[method-assign]
-    logger.addHandler(handler)
-    logger.propagate = False
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.propagate = False
     try:
         yield remarks
     finally:
-        logger.removeHandler(handler)
-        logger.propagate = True
+        for logger in loggers:
+            logger.removeHandler(handler)
+            logger.propagate = True

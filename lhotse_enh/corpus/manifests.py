@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Manifest:
 
     def __init__(self, path: Path, allow_commands: bool = False) -> None:
         self._path, self._allow_commands = path, allow_commands
-        self._listed = None if ".jsonl" in path.name.lower() else self._load_list()
+        self._listed = None if ".jsonl" in path.name.lower() else list(items_in(path))
         self._folder = path.parent.resolve()
         self._written_at = written_at(self._folder) if path.name == MANIFEST else str(self._folder)
         first = next(iter(self), None)
@@ -56,20 +56,22 @@ class Manifest:
             except Exception as error:  # lhotse raises whatever a wrong field leads to
                 yield Failure(f"{place}: not a lhotse recording or cut ({describe(error)}); correct or remove it")
 
-    def _items(self) -> Iterator[tuple[str, Any]]:
-        if self._listed is None:
-            return read_lines(self._path)
-        return ((f"{self._path}, item {number}", item) for number, item in enumerate(self._listed, start=1))
+    def _items(self) -> Iterable[tuple[str, Any]]:
+        return items_in(self._path) if self._listed is None else self._listed
 
-    def _load_list(self) -> list:
-        text = "\n".join(line for _, line in read_lines(self._path))
-        try:
-            items = json.loads(text) if ".json" in self._path.name.lower() else yaml.safe_load(text)
-        except (ValueError, RecursionError, yaml.YAMLError) as error:
-            raise InputError(f"{self._path}: not a lhotse manifest ({describe(error)}); make it again") from None
-        if not isinstance(items, list):
-            raise InputError(f"{self._path}: not a lhotse manifest; give a list of recordings or cuts")
-        return items
+
+def items_in(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each item of a manifest after its place: a line of JSON, or what a list in JSON or YAML held."""
+    if ".jsonl" in path.name.lower():
+        return read_lines(path)
+    text = "\n".join(line for _, line in read_lines(path))
+    try:
+        items = json.loads(text) if ".json" in path.name.lower() else yaml.safe_load(text)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"{path}: not a lhotse manifest ({describe(error)}); make it again") from None
+    if not isinstance(items, list):
+        raise InputError(f"{path}: not a lhotse manifest; give a list of recordings, cuts or supervisions")
+    return ((f"{path}, item {number}", item) for number, item in enumerate(items, start=1))
 
 
 class Shar:

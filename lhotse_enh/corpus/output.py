@@ -135,9 +135,9 @@ class Output:
         with self.create(name) as path, path.open("w", encoding="utf-8", errors="surrogateescape") as file:
             file.writelines(f"{line}\n" for line in lines)
 
-    def write_manifest(self, cuts: Iterable[dict]) -> None:
-        with self.create(MANIFEST) as path, gzip.open(path, "wt", compresslevel=4, encoding="utf-8") as file:
-            file.writelines(f"{json.dumps(cut)}\n" for cut in cuts)
+    def write_manifest(self, items: Iterable[dict], name: str = MANIFEST) -> None:
+        with self.create(name) as path, gzip.open(path, "wt", compresslevel=4, encoding="utf-8") as file:
+            file.writelines(f"{json.dumps(item)}\n" for item in items)
 
     def write_rows(self, name: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
         """A float32 ``.npy`` matrix, from consecutive blocks of its rows."""

@@ -5,7 +5,7 @@ import json
 import logging
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -24,7 +24,6 @@ from lhotse_enh.corpus.journal import Journal, open_journal, written_in
 from lhotse_enh.corpus.output import Output, check_plain
 from lhotse_enh.corpus.parallel import map_ordered
 from lhotse_enh.corpus.resume import check_free, check_overwrite, check_resume, corpus_digest, version
-from lhotse_enh.corpus.segments import Segment, segments
 from lhotse_enh.corpus.sources import begin_run
 from lhotse_enh.errors import InputError
 
@@ -61,7 +60,7 @@ class Runner(ABC):
     def num_tasks(self, num_cuts: int) -> int | None:
         """How many tasks so many cuts make, if that can be known."""
 
-    def in_memory(self, function: Callable[[Any], Cut], cuts: Iterable[Cut]) -> CutSet:
+    def in_memory(self, function: Callable[[Any], Cut | list[Cut]], cuts: Iterable[Cut]) -> CutSet:
         """The cuts that ``function`` makes of the tasks, lazy if the input is. A bad cut raises at once."""
         mapped = _Mapped(self, function, cuts)
         return CutSet(mapped) if getattr(cuts, "is_lazy", False) else CutSet.from_cuts(mapped)
@@ -170,42 +169,16 @@ class Runner(ABC):
         return None
 
 
-@dataclass(kw_only=True)
-class SegmentRunner(Runner):
-    """
-    :param per_supervision: one output a supervision, under its id, in place of one a cut.
-    :param context: seconds on each side that are heard but not output: 10 for a supervision or a short cut, else 0.
-    :param channels: the microphones to use, by the recording's channel numbers, in this order.
-    """
-
-    per_supervision: bool = False
-    context: float | None = None
-    channels: Sequence[int] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.context is not None and not self.context >= 0:
-            raise InputError(f"context is {self.context}; give 0 or more seconds")
-
-    def tasks(self, cuts: Iterable[Cut | Failure]) -> Iterator[Segment | Failure]:
-        context = None if self.context is None else float(self.context)
-        channels = None if self.channels is None else [int(channel) for channel in self.channels]
-        return segments(cuts, self.per_supervision, channels, context)
-
-    def num_tasks(self, num_cuts: int) -> int | None:
-        return None if self.per_supervision else num_cuts
-
-
 @dataclass(frozen=True)
 class _Mapped:
     runner: Runner
-    function: Callable[[Any], Cut]
+    function: Callable[[Any], Cut | list[Cut]]
     cuts: Iterable[Cut]
 
     def __iter__(self) -> Iterator[Cut]:
         for _, result in self.runner.results(self.function, map(_or_raise, self.runner.tasks(self.cuts))):
             if result is not None:
-                yield _or_raise(result)
+                yield from result if isinstance(result, list) else [_or_raise(result)]
 
 
 def _or_raise(item: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice, pairwise
 
+import numpy as np
 from lhotse import SupervisionSegment
 from lhotse.cut import Cut
 from lhotse.cut.data import DataCut
@@ -95,6 +96,23 @@ def segments(
                     yield _of_cut(cut, channels, context, everybody)
     for placed in supervisions.remaining():
         yield _with_others(_of_supervision(placed, channels, context), _turns_of([placed.cut], channels))
+
+
+def unlabelled(cuts: Iterable[Cut | Failure], channels: Sequence[int] | None) -> Iterator[Segment | Failure]:
+    """One segment a cut, without its supervisions."""
+    channels = None if channels is None else [int(channel) for channel in channels]
+    for cut in cuts:
+        yield cut if isinstance(cut, Failure) else Segment(cut.id, as_stored(cut), 0.0, cut.duration, [], (), channels)
+
+
+def of_turns(whole: Segment, supervisions: list[SupervisionSegment], context: float | None) -> Iterator[Segment]:
+    """One segment for each of the supervisions that were found in an ``unlabelled`` one."""
+    everybody = [(each.id, _turn(each, [], whole.cut.start)) for each in supervisions]
+    starts, ends = np.array([(each.start, each.end) for each in supervisions]).reshape(-1, 2).T
+    for each in supervisions:
+        segment = _of_supervision(Placed(whole.cut, each, each.start, each.duration), whole.channels, context)
+        near = (ends > each.start - segment.context) & (starts < each.end + segment.context)
+        yield _with_others(segment, [everybody[index] for index in np.flatnonzero(near)])
 
 
 def _timeline(numbered: tuple[int, Cut | Failure]) -> object:

@@ -26,7 +26,7 @@ def num_taps(framing: Framing, channels: int, frames: int, thorough: bool = Fals
 
 def dereverberate(stft: np.ndarray, framing: Framing, thorough: bool = False) -> None:
     """In place, since a second copy of the STFT would cost as much time as the arithmetic."""
-    _subtract_predictions(stft, num_taps(framing, stft.shape[1], stft.shape[3], thorough))
+    subtract_predictions(stft, num_taps(framing, stft.shape[1], stft.shape[3], thorough))
 
 
 @inline
@@ -67,7 +67,7 @@ def _solve(system: np.ndarray, size: int, count: int) -> None:
 
 
 @kernel
-def _subtract_predictions(stft: np.ndarray, taps: np.ndarray) -> None:
+def subtract_predictions(stft: np.ndarray, taps: np.ndarray) -> None:
     count, frames = stft.shape[1], stft.shape[3]
     lead, length = DELAY + taps.max(), -(-frames // _ROUND) * _ROUND
     rows, work = np.zeros((2 * count, lead + length), f32), np.empty((3, length), f32)

@@ -7,6 +7,7 @@ import hashlib
 import json
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -157,9 +158,12 @@ class ArrayExtractor(FeatureExtractor):
 
     def planner(self, excerpt: Excerpt) -> "Planner":
         from lhotse_enh.analysis.planner import Planner
+        from lhotse_enh.diarization.floor import floor_turns, is_meeting
 
         method = self.method()
         assert method is not None
+        if self.config.target == "auto" and not excerpt.turns and is_meeting(excerpt):
+            excerpt = replace(excerpt, turns=floor_turns(excerpt))
         return Planner(Reader(excerpt, SAMPLING_RATE), self.config.target, method.needs)
 
     def is_plain(self, excerpt: Excerpt) -> bool:

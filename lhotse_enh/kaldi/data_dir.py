@@ -19,7 +19,7 @@ from lhotse_enh.corpus.kaldi_input import ARRAY_SCP
 from lhotse_enh.corpus.manifests import Manifest
 from lhotse_enh.corpus.output import PARTS, Output, file_name, read_rows
 from lhotse_enh.corpus.report import summary
-from lhotse_enh.corpus.runner import SegmentRunner
+from lhotse_enh.corpus.segment_runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
@@ -57,7 +57,7 @@ def write_kaldi_data_dir(
     check_encoding(encoding)
     check_path(Path(path).resolve())
     job = _KaldiJob(KaldiFeatures.create(extractor, conf, mfcc, num_mel_bins), encoding)
-    runner = _KaldiRunner(out=Path(path).resolve(), **options)
+    runner = _KaldiRunner(extractor=extractor, out=Path(path).resolve(), **options)
     runner.check_keys(cuts)
     return runner.run(job, cuts, path)
 
@@ -71,6 +71,8 @@ class _KaldiRunner(SegmentRunner):
         items, keys = items_of(cuts), Keys()
         if isinstance(items, AudioFiles):
             keys.add(items.recordings)
+        elif self.diarize:  # which does not look at supervisions
+            return
         elif isinstance(items, Manifest | list | tuple) or (isinstance(cuts, CutSet) and not cuts.is_lazy):
             for cut in (item for item in items if not isinstance(item, Failure)):
                 keys.add([each.id for each in (cut.supervisions if self.per_supervision else [cut])], _speakers(cut))

@@ -20,6 +20,7 @@ _KINDS = {
     "gmm": "the dolphin and factorial methods",
     "network": "the dolphin-net method",
     "presence": "talker tracking",
+    "diarization": "diarization",
 }
 
 

@@ -58,15 +58,8 @@ def random_room(
 
     One array in three sits on a body, such as a head or a device, that shadows its far side.
     """
-    try:
-        import pyroomacoustics
-    except ImportError as error:
-        raise InputError("Simulated rooms need pyroomacoustics: install lhotse-enh with the [rooms] extra.") from error
-
     rt60 = float(np.exp(rng.uniform(np.log(0.15), np.log(0.9)))) if rt60 is None else rt60
     size = rng.uniform([3.0, 3.0, 2.4], [9.0, 7.0, 3.8]) + np.ptp(mics, axis=0)
-    volume, surface = size.prod(), 2 * (size * np.roll(size, 1)).sum()
-    absorption = 1 - np.exp(-0.161 * volume / (surface * rt60))  # Eyring
     centre = rng.uniform([1.0, 1.0, 0.7], [size[0] - 1, size[1] - 1, 1.7])
     heading = rng.uniform(0, 2 * np.pi)
     cos, sin = np.cos(heading), np.sin(heading)
@@ -81,10 +74,34 @@ def random_room(
     bearings /= np.linalg.norm(bearings, axis=1, keepdims=True)
     reach = (np.where(bearings > 0, size - _WALL_GAP - centre, centre - _WALL_GAP) / (np.abs(bearings) + 1e-9)).min(1)
     ranges = np.minimum(rng.uniform(0.5, 3.5, num_sources), reach)
+    return shoebox(rng, size, centre, offsets, ranges[:, None] * bearings, rt60, shadow, sampling_rate)
 
+
+def shoebox(
+    rng: np.random.Generator,
+    size: np.ndarray,
+    centre: np.ndarray,
+    mics: np.ndarray,
+    sources: np.ndarray,
+    rt60: float,
+    shadow: float = 0.0,
+    sampling_rate: int = 16000,
+) -> Room:
+    """A room of ``size`` metres, with (microphones, 3) and (sources, 3) given from the array's ``centre``.
+
+    ``shadow`` runs from 0, for microphones in free air, to 1, for microphones on a head.
+    """
+    try:
+        import pyroomacoustics
+    except ImportError as error:
+        raise InputError("Simulated rooms need pyroomacoustics: install lhotse-enh with the [rooms] extra.") from error
+
+    volume, surface = size.prod(), 2 * (size * np.roll(size, 1)).sum()
+    absorption = 1 - np.exp(-0.161 * volume / (surface * rt60))  # Eyring
+    num_sources, ranges = len(sources), np.linalg.norm(sources, axis=1)
     box = pyroomacoustics.ShoeBox(size, materials=pyroomacoustics.Material(absorption), max_order=_IMAGE_ORDER)
     box.add_microphone(centre)
-    for position in centre + ranges[:, None] * bearings:
+    for position in centre + sources:
         box.add_source(position)
     box.image_source_model()
 
@@ -98,7 +115,7 @@ def random_room(
         damping = source.damping[0] * np.where(
             source.orders == 0, 1, facing * rng.uniform(0.5, 1.2, source.orders.shape)
         )
-        early, delays[index] = _render(source.images.T - centre, damping, offsets, shadow, sampling_rate)
+        early, delays[index] = _render(source.images.T - centre, damping, mics, shadow, sampling_rate)
         tails[index] *= facing * ranges[index] * 10 ** (-3 * ranges[index] / SPEED_OF_SOUND / rt60)
         tails[index, :, : early.shape[1]] += early
     return Room(tails.astype(np.float32), delays, rt60)

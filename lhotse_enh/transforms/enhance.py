@@ -12,13 +12,13 @@ from lhotse.cut import Cut
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import MANIFEST, WAV_ENCODINGS, Output, file_name, read_manifest
 from lhotse_enh.corpus.report import summary
-from lhotse_enh.corpus.runner import SegmentRunner
+from lhotse_enh.corpus.segment_runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.transforms.lazy import lazy_cut
-from lhotse_enh.transforms.mono import check_extractor, mono_cut, on_new_recording
+from lhotse_enh.transforms.mono import mono_cut, on_new_recording
 
 
 @dataclass
@@ -38,7 +38,6 @@ class Enhance(SegmentRunner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_extractor(self.extractor)
         if self.encoding not in WAV_ENCODINGS:
             raise InputError(f"the encoding {self.encoding!r} is unknown; pick one of {', '.join(WAV_ENCODINGS)}")
 

@@ -13,15 +13,16 @@ from lhotse.cut import Cut
 from lhotse.features.io import FeaturesWriter, MemoryRawWriter, NumpyFilesWriter
 from lhotse.utils import compute_num_frames, fastcopy
 
+from lhotse_enh.corpus.audio import recording_id_of
 from lhotse_enh.corpus.jobs import Skip
 from lhotse_enh.corpus.output import ARCHIVES, MANIFEST, PARTS, Output, file_name, read_manifest
 from lhotse_enh.corpus.report import summary
-from lhotse_enh.corpus.runner import SegmentRunner
+from lhotse_enh.corpus.segment_runner import SegmentRunner
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
-from lhotse_enh.transforms.mono import check_extractor, mono_cut, recording_id_of, stored_custom
+from lhotse_enh.transforms.mono import mono_cut, stored_custom
 
 _FEATURES = "feats"
 _SPARE_FRAMES = 2  # by which an extractor may miss the count that lhotse expects
@@ -45,7 +46,6 @@ class EnhanceFeatures(SegmentRunner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_extractor(self.extractor)
         if self.features is not None and not isinstance(self.features, FeatureExtractor):
             raise InputError(f"features is {self.features!r}; give a lhotse extractor, such as WhisperFbank()")
         if isinstance(self.features, ArrayExtractor):
@@ -149,7 +149,7 @@ def _compute(
         storage_type=NumpyFilesWriter.name,
         storage_path="",
         storage_key="",
-        recording_id=recording_id_of(segment),
+        recording_id=recording_id_of(segment.cut),
         channels=0,
     )
     return features, _exactly(count, blocks)

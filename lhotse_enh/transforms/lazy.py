@@ -22,11 +22,11 @@ from lhotse.cut.set import deserialize_cut
 from lhotse.utils import compute_num_samples, fastcopy
 
 from lhotse_enh.audio.excerpt import Turn
-from lhotse_enh.corpus.audio import check_has_audio, data_cuts, transform_names
+from lhotse_enh.corpus.audio import check_has_audio, data_cuts, recording_id_of, transform_names
 from lhotse_enh.corpus.segments import DEFAULT_CONTEXT, Segment
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
-from lhotse_enh.transforms.mono import mono_cut, recording_id_of
+from lhotse_enh.transforms.mono import mono_cut
 
 _WHOLE_SECONDS = 60.0  # a segment up to this long is enhanced whole, so that its parts equal slices of it
 _TOKEN = Path(__file__).with_name("token.wav")
@@ -87,7 +87,7 @@ def lazy_cut(extractor: ArrayExtractor, segment: Segment) -> MonoCut:
         context=segment.context,
     )
     rate, length = cut.sampling_rate, _num_samples(cut)
-    recording = Recording(recording_id_of(segment), [_token_source(cut)], rate, length, length / rate, [0], [transform])
+    recording = Recording(recording_id_of(cut), [_token_source(cut)], rate, length, length / rate, [0], [transform])
     return fastcopy(mono_cut(segment, extractor), recording=recording)
 
 

@@ -9,12 +9,11 @@ from lhotse.array import Array, TemporalArray
 from lhotse.cut.data import DataCut
 from lhotse.utils import fastcopy
 
-from lhotse_enh.corpus.audio import blocks, channels_of, data_cuts, open_audio
+from lhotse_enh.corpus.audio import blocks, channels_of, data_cuts, open_audio, recording_id_of
 from lhotse_enh.corpus.custom import own_fields
 from lhotse_enh.corpus.output import Output, file_name
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.engine.record import Record
-from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import METHODS, ArrayExtractor
 
 
@@ -23,7 +22,7 @@ def mono_cut(segment: Segment, extractor: ArrayExtractor, record: Record | None 
 
     It has neither audio nor features yet. ``custom["enhancement"]`` says where it came from.
     """
-    source, recording_id = segment.cut, recording_id_of(segment)
+    source, recording_id = segment.cut, recording_id_of(segment.cut)
     custom = own_fields(source)
     if not isinstance(source, DataCut):
         custom = _on_mixture_clock(custom, segment)
@@ -37,28 +36,16 @@ def mono_cut(segment: Segment, extractor: ArrayExtractor, record: Record | None 
     )
 
 
-def check_extractor(extractor: object) -> None:
-    if not isinstance(extractor, ArrayExtractor):
-        raise InputError(
-            f"{type(extractor).__name__} is not an array extractor; give one such as DolphinNetFbank(). To compute"
-            " other features of the enhanced audio, pass their extractor to EnhanceFeatures as features="
-        )
-
-
 def provenance(segment: Segment, extractor: ArrayExtractor, record: Record | None = None) -> dict[str, Any]:
     """Where an output came from, and what was done to it."""
     channels = channels_of(segment.cut, segment.channels)
     return {
         "method": next((name for name, kind in METHODS.items() if isinstance(extractor, kind)), extractor.key),
-        "recording_id": recording_id_of(segment),
+        "recording_id": recording_id_of(segment.cut),
         "start": segment.start,
         "channels": channels,
         **(record or Record()).to_dict(channels),
     }
-
-
-def recording_id_of(segment: Segment) -> str:
-    return segment.cut.recording_id if isinstance(segment.cut, DataCut) else segment.cut.id
 
 
 def on_new_recording(cut: DataCut, recording: Recording, output: Output | None = None) -> DataCut:

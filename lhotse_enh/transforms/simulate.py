@@ -17,13 +17,14 @@ from lhotse_enh.corpus.custom import as_stored, own_fields
 from lhotse_enh.corpus.failures import Failure
 from lhotse_enh.corpus.output import MANIFEST, Output, file_name, read_manifest
 from lhotse_enh.corpus.runner import Runner
+from lhotse_enh.corpus.segment_runner import check_extractor
 from lhotse_enh.corpus.segments import Segment
 from lhotse_enh.corpus.sources import in_memory
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import ArrayExtractor
 from lhotse_enh.simulation.mixing import Mixture
 from lhotse_enh.transforms.features import FeatureJob
-from lhotse_enh.transforms.mono import check_extractor, on_new_recording
+from lhotse_enh.transforms.mono import on_new_recording
 from lhotse_enh.transforms.scene import MAX_MICS, Scene
 
 _NOISE_POSITIONS = 8  # of a measured room, that diffuse noise is played from

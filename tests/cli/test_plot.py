@@ -6,6 +6,7 @@ import pytest
 from lhotse_enh import make_extractor
 from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.plotting import bearings, draw, plot
+from tests.conversations import conversation
 from tests.corpora import cli, refusal
 from tests.scenes import RATE, desk, noisy, voice
 
@@ -17,6 +18,14 @@ def test_panels(method, count):
     figure = plot(make_extractor(method), Excerpt.whole(noisy()[0], RATE))
     titles = [axes.get_title("left").split()[0] for axes in figure.axes if axes.get_title("left")]
     assert titles == ["First", "Enhanced", "Speech", "Direction", "Aliasing"][:count]
+
+
+def test_the_speakers_turns():
+    audio, true = conversation()
+    axes = plot(make_extractor(), Excerpt.whole(audio.copy(), RATE), start=5).axes[4]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["speaker01", "speaker02"]
+    bars = [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in axes.patches]
+    np.testing.assert_allclose(bars, [(turn.start, turn.end) for turn in true[1:]], atol=0.5)
 
 
 def test_command(tmp_path):

@@ -20,7 +20,7 @@ from lhotse_enh.corpus import CorpusError, read_cuts
 from lhotse_enh.corpus.journal import open_journal
 from lhotse_enh.corpus.output import file_name
 from lhotse_enh.corpus.parallel import map_ordered
-from lhotse_enh.corpus.runner import SegmentRunner
+from lhotse_enh.corpus.segment_runner import SegmentRunner
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors import PlainFbank
 from lhotse_enh.transforms import Enhance, EnhanceFeatures
@@ -207,7 +207,7 @@ def test_a_manifest_streams(tmp_path):
         cuts = (fastcopy(cut, id=f"c{n}", recording=fastcopy(cut.recording, id=f"r{n}")) for n in range(count))
         CutSet(cuts).to_file(tmp_path / "m.jsonl")
         tracemalloc.start()
-        SegmentRunner().run(Counting(), read_cuts(tmp_path / "m.jsonl"), tmp_path / f"out{count}")
+        SegmentRunner(extractor=PlainFbank()).run(Counting(), read_cuts(tmp_path / "m.jsonl"), tmp_path / f"out{count}")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert (min(peaks[1:]) - peaks[0]) / 1800 < 500  # bytes a cut: its id and digest, not the cut
@@ -216,8 +216,8 @@ def test_a_manifest_streams(tmp_path):
 def test_a_killed_worker_stops_the_run_with_one_line(tmp_path, cuts):
     job = Counting(tmp_path / "killed")
     with pytest.raises(InputError, match="a worker died"):
-        SegmentRunner(num_jobs=2).run(job, cuts, tmp_path / "out")
-    SegmentRunner(num_jobs=2).run(job, cuts, tmp_path / "out")
+        SegmentRunner(extractor=PlainFbank(), num_jobs=2).run(job, cuts, tmp_path / "out")
+    SegmentRunner(extractor=PlainFbank(), num_jobs=2).run(job, cuts, tmp_path / "out")
     assert (tmp_path / "out" / "count").read_text().split() == list(cuts.ids)
 
 
@@ -228,7 +228,7 @@ def test_dask_outlives_a_killed_worker(tmp_path, cuts, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        SegmentRunner(executor=client).run(job, cuts, tmp_path / "count")
+        SegmentRunner(extractor=PlainFbank(), executor=client).run(job, cuts, tmp_path / "count")
         monkeypatch.chdir(tmp_path)
         cli("extract", "cuts.jsonl", "dask", "--method", "none", "--scheduler", cluster.scheduler_address)
     cli("extract", "cuts.jsonl", "local", "--method", "none")

@@ -1,0 +1,1 @@
+"""Who spoke when: simulated meetings to fit and check the diarizer on."""

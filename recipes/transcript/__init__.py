@@ -1,0 +1,1 @@
+"""From meetings with no labels to who said what."""
