@@ -40,7 +40,7 @@ def open_with_ffmpeg(extent: Extent, samples: Samples | None = None) -> "Mp3 | D
         options["ignore_length"] = "1"
     with extent.open() as file:
         try:
-            container = av.open(_Nameless(file), "r", options=options, metadata_errors="ignore")
+            container = av.open(_Nameless(file), "r", options=options)
         except (av.FFmpegError, OSError):
             raise InputError(
                 f"{extent.name}: not readable as audio; if it is not truncated, convert it to wav or flac"
