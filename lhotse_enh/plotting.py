@@ -104,7 +104,9 @@ def bearings(directions: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, st
     _, sizes, axes = np.linalg.svd(centred, full_matrices=False)
     axes *= np.where(axes[:, -1:] < axes[:, :1], -1, 1)
     if len(sizes) > 1 and sizes[1] > _FLAT * sizes[0]:
-        return np.degrees(np.arctan2(wanted @ axes[1], wanted @ axes[0])) % 360, "degrees"
+        known, angles = (np.degrees(np.arctan2(each @ axes[1], each @ axes[0])) for each in (directions, wanted))
+        gaps = np.diff(known := np.sort(known), append=known[0] + 360)
+        return (angles - known[gaps.argmax()] - gaps.max() / 2) % 360, "degrees"  # zero lies where nobody sits
     return 1000 * np.ptp(axes[0]) * (wanted @ axes[0]), "ms"
 
 

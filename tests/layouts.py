@@ -134,8 +134,8 @@ def prepare_notsofar(corpus: Path, out: Path) -> tuple[Path, Path]:
         for who, (start, end) in zip(("Ernie", "Sarah"), TURNS, strict=True)
     ]
     write(meeting / "gt_transcription.json", json.dumps(turns))
-    notsofar1.prepare_notsofar1(corpus, out)
-    return _pair(out, "notsofar1_mdm_dev_set_240825.1_dev1_{}")
+    notsofar1.prepare_notsofar1(corpus, out, mic="mdm")
+    return _pair(out, "notsofar1-mdm_{}_dev_set-240825.1_dev1")
 
 
 def prepare_chime6(corpus: Path, out: Path, mic: str = "mdm", reference: bool = False) -> tuple[Path, Path]:
@@ -160,7 +160,7 @@ def prepare_chime6(corpus: Path, out: Path, mic: str = "mdm", reference: bool = 
     write(corpus / "transcriptions" / "dev" / "S02.json", json.dumps(turns))
     with patch.dict(chime6.DATASET_PARTS, dev=["S02"]):
         chime6.prepare_chime6(corpus, out, "dev", mic, use_reference_array=reference)
-    return _pair(out, f"chime6-{mic}_{{}}_dev")[0], _pair(out, f"chime6-{mic}{'-ref' * reference}_{{}}_dev")[1]
+    return _pair(out, f"chime6-{mic}{'-ref' * reference}_{{}}_dev")
 
 
 def prepare_dipco(corpus: Path, out: Path) -> tuple[Path, Path]:

@@ -1,6 +1,7 @@
 """Runs the ``python`` and ``bash`` blocks of the README and the docs. Blocks fenced ``sh`` need more than this."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -72,3 +73,21 @@ def test_page(page, tmp_path, monkeypatch):
             exec(compile(block, str(page), "exec"), names)
         else:
             run_bash(block)
+
+
+def test_the_api_reference_is_current():
+    made = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    assert made["PAGE"].read_text(encoding="utf-8") == made["page"](), "run python docs/make_api.py"
+
+
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                path,
+                anchor,
+            )

@@ -17,6 +17,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 LAG_STEP = 1 / (4 * SAMPLING_RATE)
 ZERO_LAG = round(MAX_DELAY / LAG_STEP)
 LAGS = LAG_STEP * np.arange(-ZERO_LAG, ZERO_LAG + 1)  # seconds
+COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
 _ANCHORS = 8  # in a larger array each microphone is paired with so many, which keeps the time linear
 _SWEEPS = 3  # through the microphones; the delays rarely move after the second
 
@@ -45,10 +46,25 @@ def locate(
 
     The arguments are those of ``coherence.phase_agreement``.
     """
-    pairs = _pairs(len(spectra))
-    csp = to_lags(coherence.phase_agreement(spectra, weights, pairs, groups, num_groups))
-    found = [_search(np.ascontiguousarray(csp[:, group]), pairs, len(spectra)) for group in range(num_groups)]
+    csp = pair_csp(spectra, weights, groups, num_groups)
+    found = [peak(np.ascontiguousarray(csp[:, group]), len(spectra)) for group in range(num_groups)]
     return np.array([lags for lags, _ in found]), np.array([height for _, height in found])
+
+
+def pair_csp(spectra: np.ndarray, weights: np.ndarray, groups: np.ndarray, num_groups: int) -> np.ndarray:
+    """(pairs, groups, lags)."""
+    return to_lags(coherence.phase_agreement(spectra, weights, _pairs(len(spectra)), groups, num_groups))
+
+
+def peak(csp: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """The indices into ``LAGS`` of ``count`` microphones that fit their (pairs, lags) CSP best, and its mean there."""
+    return _search(csp, _pairs(count), count)
+
+
+def height(csp: np.ndarray, lags: np.ndarray) -> float:
+    """The pairs' mean CSP at the microphones' ``lags``."""
+    first, second = _pairs(len(lags)).T
+    return float(csp[np.arange(len(csp)), (lags[second] - lags[first] + ZERO_LAG) % len(LAGS)].sum()) / len(csp)
 
 
 @kernel

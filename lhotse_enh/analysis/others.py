@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lhotse_enh.analysis.delays import LAGS, locate
+from lhotse_enh.analysis.delays import COHERENT, LAGS, locate
 from lhotse_enh.analysis.localisation import PER_WINDOW
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, Span, distance
 from lhotse_enh.analysis.scene import Scene
@@ -12,7 +12,6 @@ from lhotse_enh.audio.block import FRAMING, NUM_BANDS
 from lhotse_enh.audio.stretches import runs
 from lhotse_enh.dsp import floors, mel
 
-_COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
 _EXPLAINED = 0.5  # the share of a bin that a beam must take for it to be that direction's
 _LONGEST_PAUSE = 40  # frames: whoever talks alone for longer has taken a turn
 _EDGE = 10  # frames from either end of the recording
@@ -28,7 +27,7 @@ def source_of(scene: Scene, frames: np.ndarray, output: np.ndarray) -> np.ndarra
     missing = 1 - np.sqrt(output[:, frames] / (presence.powers[:, frames] + floors.POWER)).clip(max=1)
     weights = presence.weights[frames] * (mel.spreading(FRAMING.num_bins, NUM_BANDS) @ missing**2).T
     lags, heights = locate(scene.block.spectra.compress(frames, 1), weights, np.zeros(len(weights), int), 1)
-    return LAGS[lags[0]] if heights[0] > _COHERENT * weights.sum() else None
+    return LAGS[lags[0]] if heights[0] > COHERENT * weights.sum() else None
 
 
 def beside(scene: Scene, known: Iterable[np.ndarray]) -> np.ndarray:

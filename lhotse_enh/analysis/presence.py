@@ -1,6 +1,7 @@
 """Speech presence: how much of each mel band is speech, from anywhere and however quiet."""
 
 import functools
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,11 @@ import numpy as np
 from lhotse_enh.audio.block import BAND_HERTZ, FRAME, FRAMING, NUM_BANDS, Block
 from lhotse_enh.dsp import floors, maps, mel
 from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp.conditioning import LEVEL_MEMORY
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.dsp.running import RunningMean
+from lhotse_enh.models.archive import BUNDLED
+from lhotse_enh.nn.context import WHOLE, Context, Past
 from lhotse_enh.nn.networks import PresenceNetwork
 
 SPEECH_BANDS = slice(*np.searchsorted(BAND_HERTZ, (150, 5000)))  # below is hum, and above many recordings are empty
@@ -20,6 +25,8 @@ _MAX_BOOST = 1000.0  # in power
 _ECHO_FRAMES, _ECHO = 3, 0.3  # what a room with an RT60 of 0.85 s leaves of a frame's power so much later
 _CLEAR = 0.5  # the share of a frame that is speech
 _FAINTEST = 0.01  # of the loudest speech near by, in power
+_FORGOTTEN = 0.8  # of a stream's loudest sound, after each frame: 20 dB in half a second
+LIVE_FRAMES = 32  # that a stream's result covers: more than a step of any method, and its frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +68,8 @@ def _spreading() -> np.ndarray:
 
 
 @functools.cache
-def _network() -> PresenceNetwork:
-    return PresenceNetwork.load()
+def _network(name: str = "presence") -> PresenceNetwork:
+    return PresenceNetwork.load(BUNDLED / f"{name}.npz")
 
 
 def detect(block: Block) -> Presence:
@@ -77,9 +84,39 @@ def detect(block: Block) -> Presence:
         boost = (loud / f32(_USUAL_RANGE) / near).clip(1, _MAX_BOOST)
         quiet[sounding] = boost > 1
         boost *= f32(sounding.mean() * near.sum() / (near @ boost))  # back to unit level, digital silence aside
-        levels = 0.3 * np.log(heard * boost + f32(floors.POWER)) + 1
-        mask[:, sounding] = maps.mask_gains(_network().stage.infer(levels[None])[0][0], 0.0, False)
+        mask[:, sounding] = _mask(_network(), heard * boost, WHOLE)
     return Presence(powers, mask, peaks, quiet)
+
+
+class LivePresence:
+    """The same for a stream. Its result covers the last few frames, at the stream's own scale times ``1 / level``."""
+
+    def __init__(self) -> None:
+        self._network, self._past = _network("live-presence"), Past(LIVE_FRAMES)
+        self._power, self._peak = RunningMean(LEVEL_MEMORY / FRAME), 0.0
+        self._maps = np.zeros((2 * NUM_BANDS + 1, LIVE_FRAMES))  # powers, mask and peaks
+
+    @property
+    def level(self) -> float:
+        return max(math.sqrt(self._power.value), 1e-15)
+
+    def __call__(self, powers: np.ndarray) -> Presence:
+        """Takes the (bands, frames) powers of an even number of new frames."""
+        count = powers.shape[1]
+        if mean := float(maps.mel_bands(FRAMING.num_bins, NUM_BANDS).widths @ powers.sum(1)) / count:
+            self._power.add(mean, count)
+        scale, peaks = self.level**-2, powers[SPEECH_BANDS].mean(0)
+        for frame in range(count):
+            peaks[frame] = self._peak = max(peaks[frame], _FORGOTTEN * self._peak)
+        mask = _mask(self._network, (powers * scale).astype(f32), self._past)
+        self._maps = np.hstack([self._maps[:, count:], np.vstack([powers, mask, peaks])])
+        powers, peaks = ((each * scale).astype(f32) for each in (self._maps[:NUM_BANDS], self._maps[-1]))
+        return Presence(powers, self._maps[NUM_BANDS:-1].astype(f32), peaks, peaks * _USUAL_RANGE < 1)
+
+
+def _mask(network: PresenceNetwork, powers: np.ndarray, context: Context) -> np.ndarray:
+    levels = 0.3 * np.log(powers + f32(floors.POWER)) + 1
+    return maps.mask_gains(network.stage.infer(levels[None], context=context)[0][0], 0.0, 1.0)
 
 
 def _bridge_pauses(powers: np.ndarray) -> np.ndarray:

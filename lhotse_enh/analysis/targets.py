@@ -12,7 +12,7 @@ from lhotse_enh.audio.stretches import Stretch, runs
 from lhotse_enh.errors import InputError
 from lhotse_enh.methods.base import Needs
 
-_SIDES = {"first": 1, "last": -1}  # the sign of the last microphone's delay
+SIDES = {"first": 1, "last": -1}  # the sign of the last microphone's delay
 _SPEAKS, _LEAST_SHARE = 0.5, 0.03  # the activity and the share of the speech that make a direction a talker's
 _TRACE, _AUDIBLE = 0.15, 0.3  # activity that may be the target's, and that is surely somebody's
 _GUARD = 2  # windows either side of the target's speech that are not marked silent
@@ -39,7 +39,7 @@ def aim(
     """The span of a whole block. ``sides`` remembers each array's talker on the side, who may be silent for now."""
     block, track = scene.block, None
     delays = given_delays(target, block.repair)
-    if isinstance(target, str) and target in _SIDES:
+    if isinstance(target, str) and target in SIDES:
         talkers = scene.talkers
         if len(ours := _on_side(target, talkers)):
             sides[block.repair.rows] = talkers.delays[ours[0]]
@@ -56,7 +56,7 @@ def aim(
 
 def is_heard(target: str | Sequence[float], scene: Scene) -> bool:
     talkers = scene.talkers
-    if isinstance(target, str) and target in _SIDES:
+    if isinstance(target, str) and target in SIDES:
         return len(_on_side(target, talkers)) > 0
     delays = given_delays(target, scene.block.repair)
     return any(same_place(each, delays, ONE_TALKER / 2) for each in talkers.delays[_speaking(talkers)])
@@ -68,7 +68,7 @@ def _speaking(talkers: Talkers) -> np.ndarray:
 
 def _lean(side: str, talkers: Talkers) -> tuple[np.ndarray, float]:
     """How far each direction lies to the side, and how far off the middle ends. A small array has small delays."""
-    lean = talkers.delays[:, -1] * _SIDES[side]
+    lean = talkers.delays[:, -1] * SIDES[side]
     return lean, min(SAME_PLACE, np.ptp(lean) / 4) if len(lean) > 1 else SAME_PLACE / 2
 
 

@@ -15,6 +15,10 @@ NUM_BANDS = 48
 BAND_HERTZ = mel.hertz(mel.band_centres(NUM_BANDS))
 
 
+def band_powers_of(spectra: np.ndarray) -> np.ndarray:
+    return mel.pooling(FRAMING.num_bins, NUM_BANDS) @ coherence.powers(spectra).transpose(0, 2, 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Repaired audio at unit level from position ``origin`` on. Positions count samples from the excerpt's start."""
@@ -50,7 +54,7 @@ class Block:
     @cached_property
     def band_powers(self) -> np.ndarray:
         """(microphones, bands, frames)."""
-        return mel.pooling(FRAMING.num_bins, NUM_BANDS) @ coherence.powers(self.spectra).transpose(0, 2, 1)
+        return band_powers_of(self.spectra)
 
     @cached_property
     def sounding(self) -> np.ndarray:

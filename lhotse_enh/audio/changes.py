@@ -14,7 +14,7 @@ from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 _BANDS = slice(*np.searchsorted(BAND_HERTZ, (100, 900)))
-_STEP = 13.0  # dB; a head's shadow moves the level less
+STEP = 13.0  # dB; a head's shadow moves the level less
 _GAP = 30.0  # dB; so large a step counts even if it lasts one frame
 _SILENT = -65.0  # dB at unit level
 _LASTING = 5  # frames over which a smaller step must hold
@@ -41,13 +41,18 @@ def periods(block: Block) -> list[Period]:
     return [period for period in (*found, Period(done, frames, np.zeros(count, bool))) if period.start < period.stop]
 
 
+def low_levels(band_powers: np.ndarray) -> np.ndarray:
+    """(microphones, frames), in dB."""
+    return 10 * np.log10(band_powers[:, _BANDS] + np.float32(floors.POWER)).mean(1)
+
+
 def _changes(block: Block) -> np.ndarray:
     """(microphones, frames) bool: where a microphone's level leaves its usual place among the others, or regains it."""
     sounding = np.flatnonzero(block.sounding)
     changed = np.zeros(block.band_powers.shape[::2], bool)
     if len(sounding) < 2 * _LASTING:
         return changed
-    levels = 10 * np.log10(block.band_powers[:, _BANDS].take(sounding, 2) + np.float32(floors.POWER)).mean(1)
+    levels = low_levels(block.band_powers).take(sounding, 1)
     silent = levels < _SILENT
     levels -= _middle(levels, 1)
     alive = np.ptp(levels, axis=1) > 0  # a microphone that is dead throughout is no measure for the others
@@ -56,16 +61,16 @@ def _changes(block: Block) -> np.ndarray:
     levels = levels[alive]
     offsets = levels - (_middle(levels, 0) if len(levels) > 2 else levels[::-1])
     offsets -= _middle(offsets, 1)
-    if np.abs(offsets).max() < _STEP:
+    if np.abs(offsets).max() < STEP:
         return changed
     lasting = np.lib.stride_tricks.sliding_window_view(
         np.pad(offsets, ((0, 0), (_LASTING // 2,) * 2), "reflect"), _LASTING, 1
     )
-    away = (np.abs(np.median(lasting, axis=2)) > _STEP) | (np.abs(offsets) > _GAP)
+    away = (np.abs(np.median(lasting, axis=2)) > STEP) | (np.abs(offsets) > _GAP)
     if len(levels) > 3:  # microphones that move together are a device that hears the room in its own way
         for index in np.flatnonzero(away.any(1)):
             gaps = np.abs(np.delete(levels, index, 0) - levels[index])[:, away[index]].mean(1)
-            away[index] &= silent[alive][index] | (gaps.min() > _STEP / 2)
+            away[index] &= silent[alive][index] | (gaps.min() > STEP / 2)
     changed[np.ix_(alive, sounding[1:])] = away[:, 1:] != away[:, :-1]
     return changed
 

@@ -11,12 +11,13 @@ from lhotse_enh.dsp import coherence
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
+DEAD = "it is dead"
 MAX_DELAY = 0.003  # seconds between the microphones of one array: about a metre
 _PROBES, _FEWEST_PROBES = 64, 10  # frames spread over the audio; with fewer, coherence is mostly chance
 _LOW = 125, 750  # hertz, where any array's microphones hear much the same
 _HIGH = 2000, 7000
 _POLARITY = 90, 260  # so low that no delay within an array turns the phase far
-_DEAD = 1e-10  # of the loudest microphone's power
+_NO_SIGNAL = 1e-10  # of the loudest microphone's power
 _LINK = 125, 2000  # where it shows whether two microphones hear a sound in step
 _UNRELATED, _RELATED = 0.1, 0.2  # phase agreement at one delay: under the first is chance, over the second an array
 _WEAK_LINK = 0.6  # between the two, a link needs so much of its microphones' best
@@ -41,15 +42,13 @@ def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
     if len(probes) < _FEWEST_PROBES:  # only a flat line is surely dead
         alive = np.ptp(audio[candidates], axis=1) > 0
         alive |= ~alive.any()
-        return Verdict(
-            [Repair.of(len(audio), candidates[alive])], dict.fromkeys(candidates[~alive].tolist(), "it is dead")
-        )
+        return Verdict([Repair.of(len(audio), candidates[alive])], dict.fromkeys(candidates[~alive].tolist(), DEAD))
     probes = probes[np.arange(count := min(_PROBES, len(probes))) * len(probes) // count]
     powers = np.log(block.band_powers[:, :, probes].mean(2) + 1e-30)
     levels, highs = (np.exp(powers[:, _within(BAND_HERTZ, band)].mean(1)) for band in (_LOW, _HIGH))
     cross = _phase_agreement(block.spectra, probes)
-    alive = candidates[levels[candidates] >= _DEAD * levels[candidates].max()]
-    faults = {channel: "it is dead" for channel in candidates.tolist() if channel not in alive}
+    alive = candidates[levels[candidates] >= _NO_SIGNAL * levels[candidates].max()]
+    faults = {channel: DEAD for channel in candidates.tolist() if channel not in alive}
     arrays = []
     for members in _groups(cross[alive][:, alive], alive):
         if len(members) > 2:

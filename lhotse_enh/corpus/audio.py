@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from lhotse import Recording, audio_backend, get_audio_duration_mismatch_tolerance
+from lhotse import AudioSource, Recording, audio_backend, get_audio_duration_mismatch_tolerance
 from lhotse.cut import Cut, MixedCut, PaddingCut
 from lhotse.cut.data import DataCut
 from lhotse.utils import compute_num_samples, fastcopy
@@ -107,7 +107,7 @@ def _from_array(samples: np.ndarray, origin: int) -> Read:
 def _from_files(recording: Recording, wanted: list[int]) -> Read:
     sources = [source for source in recording.sources if set(source.channels) & set(wanted)]
     _rows(recording.channel_ids, wanted)
-    files = open_sources(sources, recording.duration)
+    files = _open(recording, sources)
     for source, file in zip(sources, files, strict=True):
         if (file.rate, file.channels) != (recording.sampling_rate, len(source.channels)):
             raise InputError(
@@ -124,6 +124,10 @@ def _from_files(recording: Recording, wanted: list[int]) -> Read:
         _warn_of_early_end(file)
     rows = _rows([channel for source in sources for channel in source.channels], wanted)
     return lambda first, last: np.concatenate([file.read(first, last) for file in files])[rows]
+
+
+def _open(recording: Recording, sources: Sequence[AudioSource]) -> list[SourceFile]:
+    return open_sources(sources, recording.duration, recording.sampling_rate if len(recording.sources) > 1 else None)
 
 
 def _short(files: list[SourceFile], duration: float) -> list[SourceFile]:
@@ -187,13 +191,16 @@ def _mixture(cut: MixedCut, channels: Sequence[int] | None, length: int) -> Read
 def _decoded(recording: Recording, wanted: Sequence[int]) -> Recording:
     """For lhotse to load. By itself it reads fewer formats, and mirrors what is left of a truncated file."""
     ours = [each for each in recording.sources if each.type != "url" and set(each.channels) & set(wanted)]
-    files = open_sources(ours, recording.duration)
+    files = _open(recording, ours)
     for file in _short(files, max((file.length / file.rate for file in files), default=0)):
         _warn_of_early_end(file)
-    sources = [DecodedSource(**vars(each)) if each in ours else each for each in recording.sources]
+    sources = [
+        DecodedSource(each.type, each.channels, each.source) if each in ours else each for each in recording.sources
+    ]
     for source in sources:
         if isinstance(source, DecodedSource):
             source.length = max((file.length for file in files), default=0)
+            source.rate = files[0].rate
     return fastcopy(recording, sources=sources)
 
 

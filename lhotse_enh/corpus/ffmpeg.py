@@ -76,7 +76,7 @@ class Decoded:
     def __init__(self, extent: Extent, container: Any, stream: Any) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self.rate, self.channels, self.length = stream.rate, stream.channels, 0
+        self.rate, self.channels, self.length = stream.codec_context.rate, stream.codec_context.channels, 0
         interleave = av.AudioResampler("flt", frame_size=2**15)
         for number, frame in enumerate(_frames(container, stream)):
             if frame is not None:
@@ -127,7 +127,11 @@ class Mp3:
 
     def __init__(self, extent: Extent, container: Any, stream: Any) -> None:
         self._extent, self._codec = extent, stream.codec_context.name
-        self.rate, self.channels, self._frame_size = stream.rate, stream.channels, stream.codec_context.frame_size
+        self.rate, self.channels, self._frame_size = (
+            stream.codec_context.rate,
+            stream.codec_context.channels,
+            stream.codec_context.frame_size,
+        )
         self._starts, last = array("q"), deque[Any](maxlen=8)
         for packet in container.demux(stream):
             if packet.size:

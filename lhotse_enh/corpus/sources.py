@@ -18,6 +18,8 @@ import soundfile
 from lhotse import AudioSource, Recording
 from lhotse.utils import compute_num_samples
 
+from lhotse_enh.audio.excerpt import Excerpt
+from lhotse_enh.audio.reading import Reader
 from lhotse_enh.corpus.decoders import Decoder, open_decoder
 from lhotse_enh.corpus.extent import Extent
 from lhotse_enh.errors import InputError
@@ -38,12 +40,23 @@ class SourceFile:
             self.decoder = open_decoder(self._extent(source), expected)
         self.rate, self.channels, self.length = self.decoder.rate, self.decoder.channels, self.decoder.length
 
+    def resample(self, rate: int) -> None:
+        """From now on, positions and samples are at this rate."""
+        self.rate, self.length = rate, self.decoder.length * rate // self.decoder.rate
+
     def read(self, first: int, last: int) -> np.ndarray:
         """(channels, last - first) float32, with zeros past the end of the file."""
+        if self.rate == self.decoder.rate:
+            return self._decode(first, last)
+        length = self.decoder.length
+        reader = Reader(Excerpt(self._decode, self.decoder.rate, length, 0, length), self.rate)
+        return reader.read_padded(first, last)
+
+    def _decode(self, first: int, last: int) -> np.ndarray:
         samples = np.zeros((last - first, self.channels), np.float32)
-        if first < min(last, self.length):
+        if first < min(last, self.decoder.length):
             with self._errors():
-                self.decoder.read_into(first, samples[: self.length - first])
+                self.decoder.read_into(first, samples[: self.decoder.length - first])
         return samples.T
 
     def _extent(self, source: AudioSource) -> Extent:
@@ -76,16 +89,22 @@ class DecodedSource(AudioSource):
     """A source that lhotse's ``load_audio`` reads through this package. It is saved as a plain one."""
 
     length = 0  # samples; a shorter file ends in zeros
+    rate: int | None = None  # the recording's, if the file may have another
 
     def load_audio(self, offset: float = 0.0, duration: float | None = None, **_: object) -> np.ndarray:
-        (file,) = open_sources([self], offset + (duration or 0.0) or None)
+        (file,) = open_sources([self], offset + (duration or 0.0) or None, self.rate)
         first, length = compute_num_samples(offset, file.rate), max(file.length, self.length)
         last = length if duration is None else min(first + compute_num_samples(duration, file.rate), length)
         return file.read(first, max(first, last))
 
 
-def open_sources(sources: Sequence[AudioSource], expected: float | None = None) -> list[SourceFile]:
+def open_sources(
+    sources: Sequence[AudioSource], expected: float | None = None, rate: int | None = None
+) -> list[SourceFile]:
+    """With a ``rate``, files at any other are resampled: the devices of one recording need not agree."""
     files = [SourceFile(source, expected) for source in sources]
+    for file in files:
+        file.resample(rate or file.rate)
     costly = [file.decoder for file in files if getattr(file.decoder, "is_costly", False)]
     if costly and costly not in list(_recent):
         _recent.append(costly)
@@ -100,19 +119,25 @@ def locate(source: str) -> tuple[Path, int | None]:
 
 
 def probe(recording_id: str, sources: Sequence[AudioSource]) -> Recording:
-    """The recording that ``sources`` hold. Those that list no channels get the next numbers, from 0."""
+    """The recording that ``sources`` hold. Those that list no channels get the next numbers, from 0.
+
+    It has the sampling rate of the first.
+    """
     files, numbered = open_sources(sources), list[AudioSource]()
-    rate, length = files[0].rate, max(file.length for file in files)
+    rate = files[0].rate
+    for file in files:
+        file.resample(rate)
+    length = max(file.length for file in files)
     for source, file in zip(sources, files, strict=True):
         if not file.length:
             raise InputError(f"{file.name}: the file holds no samples; record it again or remove it")
-        if file.rate != rate:
-            raise InputError(f"{file.name}: it is at {file.rate} Hz, and {files[0].name} at {rate}; resample one")
         if len(source.channels) not in (0, file.channels):
             raise InputError(f"{file.name}: it has {file.channels} channels; join only files of one microphone each")
         first = sum(len(each.channels) for each in numbered)
         channels = source.channels or list(range(first, first + file.channels))
-        numbered.append(DecodedSource(source.type, channels, source.source))
+        numbered.append(decoded := DecodedSource(source.type, channels, source.source))
+        if file.decoder.rate != rate:
+            decoded.rate, decoded.length = rate, length
     return Recording(recording_id, numbered, rate, length, length / rate)
 
 

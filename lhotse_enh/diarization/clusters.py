@@ -73,9 +73,11 @@ class Survey:
     places: list[Cluster]
 
 
-def survey(audio: np.ndarray, level: float, channels: tuple[int, ...], wanted: slice, start: int) -> Survey:
+def survey(
+    audio: np.ndarray, level: float, channels: tuple[int, ...], wanted: slice, start: int, devices: np.ndarray
+) -> Survey:
     """Of the ``wanted`` steps of (microphones, samples) at unit level. The rest is context."""
-    seen = observe(audio)
+    seen = observe(audio, devices)
     amplitude = np.sqrt(seen.power.T[BINS]) * seen.speech
     loudness = amplitude.mean(0) + floors.WEIGHT
     context = [seen.speech[:LOW_BINS].mean(0), seen.speech[LOW_BINS:].mean(0), loudness, 1 / len(set(channels))]

@@ -39,8 +39,8 @@ class Observations:
         return len(self.power)
 
 
-def observe(audio: np.ndarray) -> Observations:
-    """Of (microphones, samples) at unit level."""
+def observe(audio: np.ndarray, devices: np.ndarray) -> Observations:
+    """Of (microphones, samples) at unit level, and the number of each microphone's device."""
     audio = np.pad(audio, ((0, 0), (0, missing))) if (missing := _FEWEST * FRAME - audio.shape[1]) > 0 else audio
     count = audio.shape[1] // FRAME
     stft, power = np.empty((len(BINS), len(audio), 2, count), f32), np.zeros((count, FRAMING.num_bins), f32)
@@ -54,6 +54,8 @@ def observe(audio: np.ndarray) -> Observations:
 
     taps = min(_COEFFICIENTS, count // _FRAMES_A_COEFFICIENT) // len(audio)
     dereverb.subtract_predictions(stft, np.full(len(BINS), min(taps, _MOST_TAPS)))
+    if 1 < len(np.unique(devices)) < len(devices):
+        _part_devices(stft, devices)
     left = np.einsum("fmpt,fmpt->ft", stft, stft) / len(audio) + f32(floors.POWER)
     speech = presence * np.sqrt(np.minimum(left / heard, 1))
     before = np.pad(left, ((0, 0), (2, 0)), mode="edge")
@@ -63,6 +65,19 @@ def observe(audio: np.ndarray) -> Observations:
     shared, echoes = unpack(scatter(stft, weights)).swapaxes(0, 1)
     transform = whitening(shared)
     return Observations(_transformed(stft, transform), transform, speech, (speech * rising**2) ** 2, echoes, power)
+
+
+def _part_devices(stft: np.ndarray, devices: np.ndarray) -> None:
+    """Give each device's points a random phase of their own, in place.
+
+    Between devices the phase moves with their clocks and with every turn of a head, and would make new places.
+    What stays is the direction at each device, and the levels between them.
+    """
+    rng = np.random.default_rng(0)
+    for device in np.unique(devices)[1:]:
+        angles = rng.random((len(stft), 1, stft.shape[3]), f32) * f32(2 * np.pi)
+        (real, imag), cos, sin = stft[:, devices == device].transpose(2, 0, 1, 3), np.cos(angles), np.sin(angles)
+        stft[:, devices == device] = np.stack([real * cos - imag * sin, real * sin + imag * cos], 2)
 
 
 @kernel

@@ -1,6 +1,8 @@
 """How kernels are compiled, and float32 functions without calls or branches, so that loops over them vectorise."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -11,18 +13,31 @@ from lhotse_enh.dsp.kernel_cache import cache_for
 
 f32 = np.float32
 
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
-_INLINE_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+_INLINE_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
 intrinsic: Any = numba.extending.intrinsic
-# For kernels to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,
+# For kernels alone to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,
 # a view costs no atomic reference count, and those would take as long as a short row's arithmetic.
 inline = numba.njit(**_INLINE_OPTIONS)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """numba makes so many objects that the collector's passes through all of torch's would take a fifth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiled at its first call, and cached on disk where that is possible."""
     compiled = numba.njit(**_OPTIONS)(function)
     compiled._cache = cache_for(function)
+    compiled.compile = _without_collection()(compiled.compile)
     return compiled
 
 

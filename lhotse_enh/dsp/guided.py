@@ -49,7 +49,7 @@ def align(stft: np.ndarray, mask: np.ndarray, framing: Framing) -> np.ndarray:
     for _ in range(2 * _SWEEPS):  # the power method, whose result keeps the phase of its start
         principal = (covariances @ principal[..., None])[..., 0]
         principal /= np.linalg.norm(principal, axis=1, keepdims=True) + 1e-20
-    _rotate(stft, (vectors * np.exp(-1j * np.angle(principal))).astype(np.complex64))
+    maps.rotate(stft, (vectors * np.exp(-1j * np.angle(principal))).astype(np.complex64))
     return delays - delays[0]
 
 
@@ -115,13 +115,3 @@ def _covariances(stft: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
         hermitian.outer_products(units, rows, total)
         hermitian.covariance(rows, weights[index], sums[1, index])
     return sums[0], sums[1]
-
-
-@kernel
-def _rotate(stft: np.ndarray, factors: np.ndarray) -> None:
-    for index in range(len(stft)):
-        for channel in range(stft.shape[1]):
-            a, b = factors[index, channel].real, factors[index, channel].imag
-            for t in range(stft.shape[3]):
-                x, y = stft[index, channel, 0, t], stft[index, channel, 1, t]
-                stft[index, channel, 0, t], stft[index, channel, 1, t] = a * x - b * y, a * y + b * x

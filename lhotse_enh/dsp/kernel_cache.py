@@ -8,12 +8,14 @@ import functools
 import hashlib
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache, NullCache
+from tqdm import tqdm
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (lhotse_enh[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -23,7 +25,18 @@ def cache_for(function: Callable[..., Any]) -> Any:
     try:
         return _Cache(function)
     except (RuntimeError, OSError):  # no folder can be written
-        return NullCache()
+        return _NoCache()
+
+
+@functools.cache
+def _announce() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        tqdm.write("lhotse-enh is compiling for this machine, which can take half a minute.", sys.stderr)
+
+
+class _NoCache(NullCache):
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce()
 
 
 class _Cache(FunctionCache):
@@ -32,12 +45,15 @@ class _Cache(FunctionCache):
         self._cache_file._source_stamp = _stamp(Path(inspect.getfile(function)))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        found = None
         try:
-            return super().load_overload(sig, target_context)
+            found = super().load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             with suppress(OSError):
                 self.flush()
-            return None
+        if found is None:
+            _announce()
+        return found
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(Exception):

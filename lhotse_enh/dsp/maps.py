@@ -154,14 +154,18 @@ def smooth(values: np.ndarray, reach: int) -> np.ndarray:
 
 
 @kernel
-def mask_gains(logits: np.ndarray, floor: float, root: bool) -> np.ndarray:
-    """Amplitude gains ``floor + (1 - floor) * mask``, for a mask given as log odds, or for its square ``root``."""
+def mask_gains(logits: np.ndarray, floor: float, exponent: float) -> np.ndarray:
+    """Amplitude gains ``floor + (1 - floor) * mask ** exponent``, for a mask given as log odds."""
     out = np.empty_like(logits)
     flat, source = out.reshape(-1), logits.reshape(-1)
     for index in range(len(flat)):
-        gain = compiled.sigmoid(source[index])
-        gain = np.sqrt(gain) if root else gain
-        flat[index] = f32(floor) + f32(1 - floor) * gain
+        flat[index] = compiled.sigmoid(source[index])
+    if exponent != 1:
+        for index in range(len(flat)):
+            flat[index] = compiled.exp(f32(exponent) * compiled.log(flat[index]))
+    if floor:
+        for index in range(len(flat)):
+            flat[index] = f32(floor) + f32(1 - floor) * flat[index]
     return out
 
 
@@ -178,15 +182,21 @@ def blend_gains(gains: np.ndarray, exponent: float, logits: np.ndarray, mask_exp
 
 
 @kernel
-def lift_gains(gains: np.ndarray, powers: np.ndarray, bands: Bands, ratio: float) -> None:
-    """Raise amplitude gains in place, so that they take no power far below ``ratio`` times the mean that they keep."""
+def kept_power(gains: np.ndarray, powers: np.ndarray, bands: Bands) -> float:
+    """The mean power that amplitude gains leave of a map."""
     mean = 0.0
     for row in range(len(gains)):
         total = f32(0)
         for t in range(gains.shape[1]):
             total += gains[row, t] * gains[row, t] * powers[row, t]
         mean += total * bands.widths[row] / gains.shape[1]
-    floor, flat, source = f32(ratio * mean + floors.POWER), gains.reshape(-1), powers.reshape(-1)
+    return mean
+
+
+@kernel
+def lift_gains(gains: np.ndarray, powers: np.ndarray, least: float) -> None:
+    """Raise amplitude gains in place, so that they take no power far below the ``least``."""
+    floor, flat, source = f32(least + floors.POWER), gains.reshape(-1), powers.reshape(-1)
     for index in range(len(flat)):
         kept = flat[index] * flat[index]
         flat[index] = np.sqrt(kept + (f32(1) - kept) * floor / (source[index] + floor))
@@ -212,3 +222,14 @@ def delay_and_sum(stft: np.ndarray) -> np.ndarray:
             for part in range(2):
                 add_scaled(beam[index, part], 1 / stft.shape[1], stft[index, channel, part])
     return beam
+
+
+@kernel
+def rotate(stft: np.ndarray, factors: np.ndarray) -> None:
+    """Multiply an STFT by complex (bins, channels) ``factors``, in place."""
+    for index in range(len(stft)):
+        for channel in range(stft.shape[1]):
+            a, b = factors[index, channel].real, factors[index, channel].imag
+            for t in range(stft.shape[3]):
+                x, y = stft[index, channel, 0, t], stft[index, channel, 1, t]
+                stft[index, channel, 0, t], stft[index, channel, 1, t] = a * x - b * y, a * y + b * x

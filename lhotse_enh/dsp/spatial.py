@@ -14,6 +14,8 @@ from lhotse_enh.dsp.hermitian import apply_weights, covariance, invert, mean_dia
 MAX_EVIDENCE = 8.0  # log odds
 TRADEOFF = 2.0  # see beam_weights
 TARGET, REST = 0, 1  # the two classes
+MEMORY = 250.0, 120.0  # frames after which each class's statistics in a stream count 1 / e; noise changes sooner
+_NO_KNOWLEDGE = 0.5  # a stream's shapes start as so many frames from no direction
 
 
 class Statistics(NamedTuple):
@@ -51,6 +53,17 @@ def _evidence(
         out[frame] = compiled.clip(
             offset + slope * compiled.log(forms[1, frame] / forms[0, frame]), -MAX_EVIDENCE, MAX_EVIDENCE
         )
+
+
+@inline
+def _accumulate(rows: np.ndarray, weights: np.ndarray, matrices: np.ndarray) -> None:
+    """Add frames to both classes' running sums."""
+    for source in range(2):
+        kept = 1 - rows.shape[2] / MEMORY[source]
+        for i in range(len(rows)):
+            for j in range(len(rows)):
+                matrices[source, i, j] *= kept
+        covariance(rows, weights[source], matrices[source])
 
 
 @inline
@@ -118,15 +131,31 @@ def fit(
 
 
 @kernel
-def score(stft: np.ndarray, statistics: Statistics, evidence_weight: float) -> np.ndarray:
-    """The evidence that location models fitted to other frames give for these."""
+def follow(
+    stft: np.ndarray, prior: np.ndarray, evidence_weight: float, tradeoff: float, statistics: Statistics, step: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """``fit`` and ``beamform`` for a stream. Returns the evidence and the beam, and leaves running ``statistics``.
+
+    Each ``step`` frames are judged by the shapes so far. They then join the statistics, which give their beam.
+    """
     count, frames = stft.shape[1], stft.shape[3]
-    rows, inverse = np.empty((count, count, frames), f32), np.empty((count, count), np.complex128)
-    forms, evidence = np.empty((2, frames), f32), np.empty((len(stft), frames), f32)
+    evidence, beam = np.empty((len(stft), frames), f32), np.empty((len(stft), 2, frames), f32)
+    rows, inverse = np.empty((count, count, step), f32), np.empty((count, count), np.complex128)
+    forms, weights, ones = np.empty((2, step), f32), np.empty((2, step), f32), np.ones((2, step), f32)
+    work, filters = np.empty((3, count, count), np.complex128), np.empty(count, np.complex128)
     for index in range(len(stft)):
-        outer_products(stft[index], rows, forms[0])
-        _evidence(rows, statistics.shapes[index], evidence_weight, inverse, forms, evidence[index])
-    return evidence
+        shapes, covariances = statistics.shapes[index], statistics.covariances[index]
+        for first in range(0, frames, step):
+            channels, now = stft[index, :, :, first : first + step], slice(first, first + step)
+            outer_products(channels, rows, forms[0])
+            _evidence(rows, shapes, evidence_weight, inverse, forms, evidence[index, now])
+            _class_weights(prior[index, now], evidence[index, now], forms, weights)
+            _accumulate(rows, weights, shapes)
+            _class_weights(prior[index, now], evidence[index, now], ones, weights)
+            _accumulate(rows, weights, covariances)
+            beam_weights(covariances, tradeoff, work, filters)
+            apply_weights(channels, filters, beam[index, :, now])
+    return evidence, beam
 
 
 @kernel
@@ -164,13 +193,15 @@ def add_contrast(stft: np.ndarray, alignment: np.ndarray, weight: float, odds: n
             odds[index, t] += f32(weight / count) * gap / total[t]
 
 
-def new_statistics(stft: np.ndarray) -> Statistics:
-    return Statistics(*np.zeros((2, len(stft), 2, stft.shape[1], stft.shape[1]), np.complex128))
+def new_statistics(num_bins: int, count: int) -> Statistics:
+    statistics = Statistics(*np.zeros((2, num_bins, 2, count, count), np.complex128))
+    statistics.shapes[..., range(count), range(count)] = _NO_KNOWLEDGE / count
+    return statistics
 
 
 def locate(stft: np.ndarray, prior: np.ndarray, rounds: int, evidence_weight: float) -> tuple[np.ndarray, Statistics]:
     """``fit`` from scratch. Returns the evidence and the statistics."""
-    evidence, statistics = np.zeros_like(prior), new_statistics(stft)
+    evidence, statistics = np.zeros_like(prior), new_statistics(*stft.shape[:2])
     fit(stft, prior, rounds, evidence_weight, evidence, statistics)
     return evidence, statistics
 

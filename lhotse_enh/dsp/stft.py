@@ -76,6 +76,11 @@ class Framing:
             _to_stft(spectra, alignment, places[first:], groups, stft, first)
         return stft
 
+    def unsteered(self, audio: np.ndarray, count: int, origin: int) -> np.ndarray:
+        """The STFT of a few frames, in the layout of ``steer``."""
+        spectra = self.spectra(audio, 0, count, origin)
+        return np.ascontiguousarray(spectra.view(f32).reshape(*spectra.shape, 2).transpose(2, 0, 3, 1))
+
     def steer_each(self, audio: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """``steer`` for each of (directions, channels) delays, from one transform."""
         count, groups = self.num_frames(audio.shape[1]), channel_groups(len(audio))

@@ -6,7 +6,6 @@ Where speech went missing, the remedies are tried in turn, from the one that enh
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -17,8 +16,8 @@ from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.block import FRAME
 from lhotse_enh.audio.stretches import Stretch, inside, runs
 from lhotse_enh.dsp import floors, maps
-from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.loss import MASK_FLOOR, SMEAR, SYLLABLE, Expected, clearest_row
 from lhotse_enh.engine.mixing import complement
 from lhotse_enh.engine.piece import Piece
 from lhotse_enh.engine.steering import aim
@@ -26,10 +25,6 @@ from lhotse_enh.methods.base import Estimate, Method
 
 AIMED_AGAIN, ONE_MICROPHONE, MASKED = "aimed again", "one microphone", "one microphone, lightly cleaned"
 
-_LOST = 0.25  # of a frame's speech, in amplitude; methods keep over twice this of a talker at whom they are aimed
-_LOST_IF_QUIET = 0.45  # in a quiet turn a method fails by degrees, and is relieved sooner
-_SMEAR = 2  # frames either way over which a method's longer frames spread a sound
-_LEAST = 4  # lost frames that count: a syllable
 _WORTH_A_RUN = 8  # lost frames; fewer give no direction, and go straight to the last remedy
 _PAUSE = 16  # frames; lost speech with no more between it is one stretch
 _ONSET = 10  # frames either side that come along, since soft sounds are not heard as clear speech
@@ -38,7 +33,6 @@ _OVERLAP = 2  # frames by which they may reach into speech that was kept
 _SLOPPY = SAMPLING_RATE // 5  # how far an unwanted turn's speech may reach past its labelled times
 _ERASED = 1e-3  # of the power of all speech during a turn: its own speaker is never so far below the others
 _HELPS = 0.5  # the share of the lost frames that a remedy must bring back to be used
-_MASK_FLOOR = 0.1  # the last remedy's least amplitude gain
 
 
 @dataclass(frozen=True)
@@ -70,16 +64,11 @@ class Guarantee:
                 self._open |= frames  # under another talker, only the loss of a whole turn can be told
         self._open &= inside(centres, [(plan.start, plan.stop)])
         self.speech = self.scene.presence.speaking & self._open  # the frames that are watched
-        self._accounted = np.zeros(len(centres), bool)
+        self._accounted, self._expected = np.zeros(len(centres), bool), Expected.of(self.scene.presence)
 
     def kept(self, output: np.ndarray | None = None) -> np.ndarray:
         """Flags the watched frames whose speech is in the output."""
-        heard = np.sqrt((self.output if output is None else output)[SPEECH_BANDS])
-        return self.speech & (np.minimum(heard, self._amplitudes).sum(0) > self._needed)
-
-    def missing(self) -> np.ndarray:
-        """Flags the frames of lost speech that no unwanted talker accounts for."""
-        return np.any([np.zeros_like(self.speech), *(frames for frames, _ in self._losses())], axis=0)
+        return self.speech & self._expected.met_by(self.output if output is None else output)
 
     def enforce(self) -> None:
         """Add pieces until no wanted speech is missing. Aiming comes twice, as a stretch may hold two talkers."""
@@ -109,14 +98,6 @@ class Guarantee:
             else:
                 losses.append((frames, replace(span, delays=source, talker="")))
         return losses
-
-    @cached_property
-    def _amplitudes(self) -> np.ndarray:
-        return np.sqrt(maps.smooth(self.scene.presence.direct[SPEECH_BANDS], _SMEAR) / f32(2 * _SMEAR + 1))
-
-    @cached_property
-    def _needed(self) -> np.ndarray:
-        return np.where(self.scene.presence.quiet, _LOST_IF_QUIET, _LOST) * self._amplitudes.sum(0)
 
     def _widened(self, stretch: Stretch, kept: np.ndarray) -> Span:
         """The span of some lost frames, out to the speech that was kept. It has the direction that was planned."""
@@ -167,15 +148,12 @@ class Guarantee:
         """The presence network's own mask, which by its nature keeps what that network hears."""
         row = self.best_microphone(frames)
         aimed = aim(self.scene.block, span, self.method.framing, [row])
-        mask = maps.smooth(self.scene.presence.mask, 1).clip(_MASK_FLOOR, 1)
+        mask = maps.smooth(self.scene.presence.mask, 1).clip(MASK_FLOOR, 1)
         piece = aimed.piece(Estimate(maps.delay_and_sum(aimed.steered.stft))).scaled(mask)
         return piece, Fallback(span, MASKED, (int(self.plan.microphones.channels[row]),))
 
     def best_microphone(self, frames: np.ndarray) -> int:
-        """The one with most of these frames' speech against the block's noise."""
-        powers, mask = self.scene.block.band_powers[:, SPEECH_BANDS], self.scene.presence.mask[SPEECH_BANDS]
-        speech, noise = (powers * (mask * frames)).sum((1, 2)), (powers * (1 - mask)).sum((1, 2))
-        return int(np.argmax(speech / np.sqrt(noise + floors.POWER)))
+        return clearest_row(self.scene.block.band_powers, self.scene.presence.mask, frames)
 
     def _levelling(self, frames: np.ndarray, span: Span) -> np.ndarray:
         """Gains that turn louder context down to the lost speech, which a method would else take for background."""
@@ -188,7 +166,7 @@ def _lost_stretches(lost: np.ndarray, kept: np.ndarray) -> list[Stretch]:
     """Runs of lost frames that hold a syllable. They reach over pauses, but not over a syllable that was kept."""
 
     def syllables(flags: np.ndarray) -> list[Stretch]:
-        return [(start, stop) for start, stop in runs(flags, _SMEAR) if flags[start:stop].sum() >= _LEAST]
+        return [(start, stop) for start, stop in runs(flags, SMEAR) if flags[start:stop].sum() >= SYLLABLE]
 
     if not (missing := syllables(lost)):
         return []

@@ -1,142 +1,161 @@
-"""DOLPHIN on live audio, frame by frame.
+"""The engine for a stream.
 
-What the offline method learns from a whole recording (levels, direction, location models, the beamformer)
-is learnt from the last few seconds, at fixed frames, so the result does not depend on how the audio is chunked.
-Each time, the guarantee is checked on those seconds. If speech went missing just now, a microphone passes as it is.
+Levels, directions, dereverberation and location models are running sums. They move at fixed frames, so the result
+does not depend on how the audio is chunked.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from lhotse_enh.analysis.planner import Planner, Target
-from lhotse_enh.audio.block import FRAME
-from lhotse_enh.audio.excerpt import Excerpt
-from lhotse_enh.audio.reading import Reader
-from lhotse_enh.audio.repair import Repair
+from lhotse_enh.analysis.planner import Target
+from lhotse_enh.analysis.targets import given_delays
+from lhotse_enh.analysis.tracking import Talker, Tracker
+from lhotse_enh.audio import watch
+from lhotse_enh.audio.block import FRAME, FRAMING, NUM_BANDS, band_powers_of
+from lhotse_enh.audio.repair import at_unit_level, untouched
+from lhotse_enh.dsp import maps
 from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.engine.guarantee import Guarantee
-from lhotse_enh.engine.steering import aim
-from lhotse_enh.methods.base import Steered
-from lhotse_enh.methods.dolphin import Calibration, Dolphin
+from lhotse_enh.engine.live_guarantee import LiveGuarantee
+from lhotse_enh.methods.base import Estimate, LiveMethod, Steered, Stream
+from lhotse_enh.nn.networks import STACK
 
-_HISTORY = 6 * SAMPLING_RATE
-_INTERVAL = SAMPLING_RATE // 4  # between calibrations; they come sooner while there is little history
-_JUMP = 5.0  # a frame so much louder than the history calls for one at once
-_IMBALANCE = 30.0  # so does one in which a microphone's power is so far below the loudest's
-_LATELY = SAMPLING_RATE // 2  # speech that was lost so recently may well go on
+_LISTEN = 4, 8  # the fewest and the most frames that are analysed together
+_OVERHANG = (FRAMING.length - FRAME) // 2  # samples by which a frame reaches past its share of the stream
 
 
-@dataclass(frozen=True)
-class _Learnt:
-    repair: Repair
-    level: float
-    delays: np.ndarray
-    calibration: Calibration
-    passed: tuple[int, ...]  # rows whose sum is the output while the method cannot be relied on
-    due: int  # the position of the next calibration
+@dataclass
+class _Array:
+    """What has been learnt of one set of microphones."""
+
+    key: tuple
+    condition: Conditioner
+    tracker: Tracker
+    streams: dict[Talker, Stream] = field(default_factory=dict)
+    aimed: tuple[bytes, np.ndarray] | None = None  # the last delays, and their (bins, channels) alignment
 
 
-class LiveDolphin:
+class LiveEngine:
     """``accept`` (channels, samples) at 16 kHz, then ``finish``. Each returns the samples that it completed."""
 
-    def __init__(self, method: Dolphin, target: Target, num_channels: int) -> None:
-        self._method, self._framing = method, method.framing
+    def __init__(self, method: LiveMethod, target: Target, num_channels: int) -> None:
+        given_delays(target, untouched(num_channels))  # a wrong number of them is an error at once
+        self._method, self._target, framing = method, target, method.framing
+        self._framing, self._hop = framing, method.step * framing.shift
         self._audio = np.empty((num_channels, 0), f32)
-        self._planner = Planner(_reader(self._audio), target)
-        self._target_spoke = False
-        self._received = self._centre = 0  # the end of the audio, and the next frame's centre
-        self._sums = np.zeros((2, self._framing.length), f32)  # the output and its windows, under the next frame
-        self._learnt: _Learnt | None = None
+        self._received = self._listened = 0  # the end of the audio, and of what has been analysed
+        self._start = -framing.length // 2  # of the next step's first frame
+        self._windows = np.zeros(self._hop - framing.shift + framing.length, f32)  # of a step's frames, squared
+        for frame in range(method.step):
+            self._windows[frame * framing.shift :][: framing.length] += framing.window**2
+        self._sums = np.zeros((2, len(self._windows)), f32)  # the output and its windows, under the next step
+        self._watch, self._guarantees = watch.Watch(num_channels), (LiveGuarantee(), LiveGuarantee())
+        self._arrays: dict[bool, _Array] = {}  # the last array, and the sum that stands in while there is none
 
     def accept(self, samples: np.ndarray) -> np.ndarray:
-        self._audio = np.hstack([self._audio, samples])
+        self._audio = np.concatenate([self._audio, samples], 1)
         self._received += samples.shape[1]
-        done = self._run(self._received - self._framing.length // 2)
-        self._audio = self._audio[:, -_HISTORY - self._framing.length :]
+        done = self._run(self._received - len(self._windows))
+        self._audio = self._audio[:, -watch.WINDOW - 2 * len(self._windows) :]
         return done
 
     def finish(self) -> np.ndarray:
-        if not self._received:
-            return np.empty(0, f32)
-        done = self._run(self._received)
-        return np.concatenate([done, self._take(self._received - self._centre + self._framing.length // 2)])
+        wanted = self._received - max(self._start, 0)
+        return self._run(self._received - 1)[:wanted]
 
-    def _run(self, last_centre: int) -> np.ndarray:
-        done, shift = [np.empty(0, f32)], self._framing.shift
-        while self._centre <= last_centre:
-            self._add_frame()
-            done.append(self._take(shift))
-            self._sums = np.hstack([self._sums[:, shift:], np.zeros((2, shift), f32)])
-            self._centre += shift
+    def _run(self, last_start: int) -> np.ndarray:
+        done, hop = [np.empty(0, f32)], self._hop
+        while self._start <= last_start:
+            self._step()
+            output, windows = self._sums[:, max(-self._start, 0) : hop]
+            done.append(output / windows)
+            self._sums[:, :-hop] = self._sums[:, hop:]
+            self._sums[:, -hop:] = 0
+            self._start += hop
         return np.concatenate(done)
 
-    def _take(self, count: int) -> np.ndarray:
-        """The first finished samples under the current frame, less any that lie before the audio's start."""
-        output, windows = self._sums[:, max(self._framing.length // 2 - self._centre, 0) : count]
-        return output / windows
-
     def _between(self, start: int, stop: int) -> np.ndarray:
+        """Cut short at both ends of the stream."""
         origin = self._received - self._audio.shape[1]
         return np.ascontiguousarray(self._audio[:, max(start, 0) - origin : stop - origin])
 
-    def _add_frame(self) -> None:
-        half, learnt = self._framing.length // 2, self._learnt
-        stop = min(self._centre + half, self._received)
-        raw = self._between(self._centre - half, stop)
-        self._sums[1] += self._framing.window**2
-        if not np.ptp(raw, axis=1).any():  # digital silence
+    def _step(self) -> None:
+        framing, step, half = self._framing, self._method.step, self._framing.length // 2
+        stop = min(self._start + len(self._windows), self._received)
+        while (count := min((stop - _OVERHANG - self._listened) // FRAME // STACK * STACK, _LISTEN[1])) >= _LISTEN[0]:
+            self._listen(count)
+        self._sums[1] += self._windows
+        raw, origin = self._between(self._start, stop), half + min(self._start, 0)
+        choice, array = self._watch.choice, self._array()
+        audio, scale = choice.array.apply(raw)
+        if not scale:  # digital silence
             return
-        if learnt is None or self._centre >= learnt.due or _surprises(learnt, raw):
-            learnt = self._learnt = self._calibrate(stop)
-        if learnt.passed:
-            start, samples = max(half - self._centre, 0), raw[list(learnt.passed)].sum(0)
-            self._sums[0, start : start + len(samples)] += (
-                samples * self._framing.window[start : start + len(samples)] ** 2
-            )
-            return
-        audio, level = learnt.repair.apply(raw)
-        audio *= f32(level / max(learnt.level, 1e-30))
-        stft = self._framing.steer(audio, learnt.delays, 1, min(self._centre, half))
-        estimate = self._method.run(Steered(stft, np.zeros(1, bool)), learnt.calibration)[0]
-        gains = estimate.gains() * f32(learnt.level * estimate.level)
-        self._framing.overlap_add(estimate.beam, gains, self._sums[0], half)
+        audio = np.repeat(audio.sum(0)[None], 2, 0) if choice.summed else audio
+        stft = framing.unsteered(audio * f32(scale), step, origin)
+        level = array.condition(stft)
+        estimate = self._stream(array)(self._steered(array, stft))
+        level *= estimate.level
+        framing.overlap_add(estimate.beam, estimate.gains() * f32(level), self._sums[0], half)
+        centres = self._start + half + framing.shift * np.arange(step)
+        for guarantee in self._guarantees[: len(choice.heeded)]:
+            unwanted = guarantee is self._guarantees[0] and array.tracker.hears_others
+            if (gains := guarantee.missing(estimate, level, centres, unwanted)) is not None:
+                microphone, scale = at_unit_level(raw[guarantee.clearest][None])
+                gains = maps.spread(gains * f32(scale), maps.mel_bands(framing.num_bins, NUM_BANDS))
+                framing.overlap_add(framing.unsteered(microphone, step, origin)[:, 0], gains, self._sums[0], half)
 
-    def _calibrate(self, stop: int) -> _Learnt:
-        self._planner = planner = replace(self._planner, reader=_reader(self._between(stop - _HISTORY, stop)))
-        (plan, scene), *others = list(planner)[-1]
-        block, span = scene.block, replace(plan.spans[-1], start=plan.start)
-        aimed = aim(block, span, self._framing)
-        estimate, calibration = self._method.run(aimed.steered)
+    def _listen(self, count: int) -> None:
+        """Judge the microphones, find the speech and follow its direction in the next ``count`` frames."""
+        start, stop = self._listened, self._listened + count * FRAME
+        self._listened = stop
+        audio, level = at_unit_level(self._between(start - _OVERHANG, stop + _OVERHANG))
+        spectra = FRAMING.spectra(audio, 0, count, min(start, _OVERHANG) + FRAME // 2)
+        powers = band_powers_of(spectra)
+        self._watch.update(powers, stop, lambda: self._between(stop - watch.WINDOW, stop))
+        choice = self._watch.choice
+        heard = [
+            each.hear(powers, level, rows, stop) for each, rows in zip(self._guarantees, choice.heeded, strict=False)
+        ]
+        self._watch.heard_speech(max(int(presence.speaking[-count:].sum()) for presence in heard))
+        if choice.key:
+            signs = np.sign(choice.array.gains).astype(f32)[:, None, None]
+            self._array().tracker.update(spectra[choice.array.channels] * signs, heard[0].weights[-count:])
 
-        def target_speaks() -> bool:
-            self._target_spoke = self._target_spoke or planner.target_speaks
-            return self._target_spoke
+    def _array(self) -> _Array:
+        choice, method = self._watch.choice, self._method
+        array = self._arrays.get(choice.summed)
+        if array is None or array.key != choice.key:
+            given = given_delays(self._target, choice.array) if choice.key else np.zeros(2)
+            condition = Conditioner(self._framing, len(given), method.needs.dereverberation)
+            array = _Array(choice.key, condition, Tracker(self._target if choice.key else "auto", given))
+            self._arrays[choice.summed] = array
+        return array
 
-        lately = replace(plan, start=max(plan.start, plan.stop - _LATELY), spans=(span,))
-        guarantee = Guarantee(lately, scene, self._method, [aimed.piece(estimate)], target_speaks)
-        self._target_spoke = self._target_spoke or bool(guarantee.kept().sum() * FRAME > _LATELY / 2)
-        lost = guarantee.missing()
-        passed = tuple(each.microphones.rows[0] for each in (plan, *(other for other, _ in others))) if others else ()
-        if lost.any() and not others:
-            passed = (int(plan.microphones.channels[guarantee.best_microphone(lost)]),)
-        delays, heard = (
-            span.delays if span.track is None else span.track[-1],
-            int(aimed.sounding.sum()) * self._framing.shift,
-        )
-        due = self._centre + min(_INTERVAL, heard // 12)
-        return _Learnt(plan.microphones, block.level * aimed.level, delays, calibration, passed, due)
+    def _stream(self, array: _Array) -> Stream:
+        """Each talker has their own, which waits for their next turn."""
+        talker = array.tracker.talker
+        if talker not in array.streams:
+            array.streams = {each: array.streams[each] for each in array.tracker.known if each in array.streams}
+            array.streams[talker] = self._method.stream(len(array.tracker.delays))
+        return array.streams[talker]
+
+    def _steered(self, array: _Array, stft: np.ndarray) -> Steered:
+        delays = array.tracker.delays
+        if array.aimed is None or array.aimed[0] != delays.tobytes():
+            array.aimed = delays.tobytes(), np.ascontiguousarray(self._framing.alignment(delays).T)
+        maps.rotate(stft, array.aimed[1])
+        return Steered(stft, np.zeros(stft.shape[3], bool))
 
 
-def _reader(audio: np.ndarray) -> Reader:
-    return Reader(Excerpt.whole(audio, SAMPLING_RATE), SAMPLING_RATE)
-
-
-def _surprises(learnt: _Learnt, raw: np.ndarray) -> bool:
-    """Whether a frame is far louder than the history, or a microphone in use has fallen away."""
-    powers = raw[learnt.repair.channels].var(1) * learnt.repair.gains**2
-    unbalanced = not learnt.passed and _IMBALANCE * powers.min() < max(
-        powers.max(), raw.var(1).max() * (len(learnt.repair.rows) == 1)
-    )
-    return bool(powers.mean() > (_JUMP * learnt.level) ** 2 or unbalanced)
+def rehearse(method: LiveMethod) -> np.ndarray:
+    """Go once through every kernel that a stream can need. Returns some samples."""
+    noise = np.random.default_rng(0).standard_normal((3, SAMPLING_RATE * 3 // 4), f32)
+    noise += 4 * noise[0]
+    engine, framing = LiveEngine(method, "auto", len(noise)), method.framing
+    # A rescue's kernels, which noise does not call for.
+    bands = maps.mel_bands(framing.num_bins, NUM_BANDS)
+    beam = framing.unsteered(noise, method.step, 0)[:, 0].copy()
+    maps.spread(maps.at_frames(Estimate(beam).band_powers(NUM_BANDS), np.zeros(1)), bands)
+    return np.concatenate([engine.accept(noise), engine.finish()])

@@ -3,7 +3,7 @@
 from lhotse_enh.extractors.base import ArrayExtractor
 from lhotse_enh.extractors.gmm import DolphinFbank, DolphinFbankConfig, FactorialFbank, FactorialFbankConfig
 from lhotse_enh.extractors.network import DolphinNetFbank, DolphinNetFbankConfig
-from lhotse_enh.extractors.online import OnlineDolphinFbank
+from lhotse_enh.extractors.online import OnlineDolphinFbank, OnlineDolphinNetFbank
 from lhotse_enh.extractors.plain import PlainFbank, PlainFbankConfig
 from lhotse_enh.extractors.presets import METHODS, make_extractor
 
@@ -17,6 +17,7 @@ __all__ = [
     "FactorialFbank",
     "FactorialFbankConfig",
     "OnlineDolphinFbank",
+    "OnlineDolphinNetFbank",
     "PlainFbank",
     "PlainFbankConfig",
     "make_extractor",

@@ -40,20 +40,36 @@ class GmmConfig(ArrayConfig):
 
 @dataclass(kw_only=True)
 class DolphinFbankConfig(GmmConfig):
+    """
+    :param variant: ``fb`` searches on bands and ``hs`` on all bins; ``lmm`` and ``vts`` are the paper's baselines.
+    :param direct: take the features from the log-mel estimate, with no resynthesis.
+    :param iterations: of EM in each frame.
+    :param temperature: divides the Gaussians' log likelihoods; 0 takes the best Gaussian.
+    :param additions: the beamformer, location models fitted to the recording, and tuned weights.
+    """
+
     variant: Literal["fb", "hs", "lmm", "vts"] = "fb"
-    direct: bool = False  # take the features from the log-mel estimate, with no resynthesis
+    direct: bool = False
     iterations: int = 2
-    temperature: float = 6.0  # divides the Gaussians' log likelihoods; 0 takes the best Gaussian
-    additions: bool = True  # the beamformer, location models fitted to the recording, and tuned weights
+    temperature: float = 6.0
+    additions: bool = True
 
 
 @dataclass(kw_only=True)
 class FactorialFbankConfig(GmmConfig):
+    """
+    :param front_end: ``mvdr`` and ``zelinski`` are the paper's.
+    :param compensation: what restrains VTS; ``aliasing+density`` is the paper's case 6.
+    :param num_noise_gaussians: for the residual noise.
+    :param temperature: divides the Gaussians' log likelihoods.
+    :param mute_other_talker: silence the stretches in which only the other talker speaks.
+    """
+
     front_end: Literal["mvdr", "zelinski", "mixture"] = "mixture"
     compensation: Literal["none", "vts", "aliasing", "aliasing+density"] = "aliasing+density"
     num_noise_gaussians: int = 2
-    temperature: float = 4.0  # divides the Gaussians' log likelihoods
-    mute_other_talker: bool = False  # silence the stretches in which only the other talker speaks
+    temperature: float = 4.0
+    mute_other_talker: bool = False
 
     RANGES: ClassVar = GmmConfig.RANGES | {"num_noise_gaussians": (1, 16), "temperature": (0.01, 1000)}
 

@@ -13,8 +13,14 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True)
 class DolphinNetFbankConfig(ArrayConfig):
-    gain_floor: float = 0.02  # the least amplitude gain after the beamformer; 1 leaves only the beamformer
-    noise_floor: float | None = 32.0  # dB below the target's mean power; noise is not taken further down
+    """
+    :param gain_floor: the least amplitude gain after the beamformer; 1 leaves only the beamformer.
+    :param noise_floor: dB below the target's mean power; noise is not taken further down.
+    :param dereverberate: remove late reverberation first.
+    """
+
+    gain_floor: float = 0.02
+    noise_floor: float | None = 32.0
     dereverberate: bool = True
 
     RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1), "noise_floor": (0, 100)}

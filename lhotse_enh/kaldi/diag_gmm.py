@@ -46,6 +46,7 @@ def read_diag_gmm(path: str | Path) -> "Gmm":
 
 
 def write_diag_gmm(gmm: "Gmm", path: str | Path, binary: bool = True) -> None:
+    """Writes a Kaldi ``DiagGmm``, such as a model's ``speech.bands``."""
     weights, means, variances = (np.asarray(each, np.float64) for each in (gmm.weights, gmm.means, gmm.variances))
     log_weights = np.log(np.maximum(weights, np.finfo(np.float32).tiny))
     constants = log_weights - 0.5 * (np.log(2 * np.pi * variances) + means**2 / variances).sum(axis=1)

@@ -1,14 +1,17 @@
 """What every method takes and gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 import numpy as np
 
 from lhotse_enh.dsp import maps, mel
+from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
 
 NOISE_FLOOR = 30.0  # dB; see Estimate.with_floor
+MEMORY = 200  # frames over which a method that streams takes its means
 RULED_OUT = -8.0  # the log odds of the target in frames where it is known to be silent
 
 
@@ -36,20 +39,27 @@ class Estimate:
     band_gains: np.ndarray | None = None  # (bands, frames)
     level: float = 1.0  # one more gain, for everything
 
-    def with_floor(self, decibels: float | None) -> Self:
+    def with_floor(self, decibels: float | None, running: RunningMean | None = None) -> Self:
         """Raise the gains, to keep enough of the noise for a flat floor so far below the target's mean power.
 
         Recognisers have never heard holes or the flicker around them, and do better when those are filled.
+        A stream gives its ``running`` mean power.
         """
         if decibels is None:
             return self
-        powers, ratio = maps.power(self.beam), 10 ** (-decibels / 10)
+
+        def lift(gains: np.ndarray, powers: np.ndarray, bands: maps.Bands) -> None:
+            mean = maps.kept_power(gains, powers, bands)
+            mean = mean if running is None else running.add(mean, gains.shape[1])
+            maps.lift_gains(gains, powers, mean * 10 ** (-decibels / 10))
+
+        powers = maps.power(self.beam)
         if self.bin_gains is not None:
-            maps.lift_gains(self.bin_gains, powers, maps.single_bins(len(powers)), ratio)
+            lift(self.bin_gains, powers, maps.single_bins(len(powers)))
         if self.band_gains is not None:
             bands = maps.mel_bands(len(powers), len(self.band_gains))
             powers = maps.pool(powers if self.bin_gains is None else powers * self.bin_gains**2, bands)
-            maps.lift_gains(self.band_gains, powers, bands, ratio)
+            lift(self.band_gains, powers, bands)
         return self
 
     def band_powers(self, num_bands: int) -> np.ndarray:
@@ -93,3 +103,15 @@ class Method(Protocol):
     def needs(self) -> Needs: ...
 
     def __call__(self, steered: Steered) -> Estimate: ...
+
+
+Stream = Callable[[Steered], Estimate]  # takes one talker's frames a step at a time, and remembers what it has heard
+
+
+class LiveMethod(Method, Protocol):
+    @property
+    def step(self) -> int:
+        """The frames in a step."""
+
+    def stream(self, num_channels: int) -> Stream:
+        """It leaves dereverberation to the engine, which shares that among talkers."""

@@ -4,19 +4,21 @@ Steps and equation numbers are the paper's; see docs/methods.md.
 """
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from lhotse_enh.dsp import floors, logmax, maps, mel, spatial, vts
 from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Needs, Steered
+from lhotse_enh.methods.base import MEMORY, NOISE_FLOOR, RULED_OUT, Estimate, Needs, Steered, Stream
 from lhotse_enh.models.model import Model, Spectral
 from lhotse_enh.models.watson import Location
 
 _DETAIL = 128  # mel bands on which a soft posterior's full-resolution moments are kept; the low ones are single bins
+_PROBED = 4  # a stream tries the location models on one step in so many
 _QUIETEST = 0.2  # the share of frames from which VTS takes its noise
 
 
@@ -67,12 +69,15 @@ _AGAINST_A_SPEAKER = replace(  # when supervisions say that the noise is another
 )
 
 
-class Calibration(NamedTuple):
-    """What DOLPHIN learns from a stretch of audio as a whole. Given this, it treats each frame on its own."""
+@dataclass
+class _Past:
+    """Running sums of what DOLPHIN otherwise learns from a recording as a whole."""
 
-    location: Location
-    offsets: np.ndarray  # (2, bands in use): how much louder than their models speech and noise are, in log power
-    statistics: spatial.Statistics | None
+    statistics: spatial.Statistics
+    likelihoods: RunningMean = field(default_factory=lambda: RunningMean(MEMORY))  # of each location model
+    levels: RunningMean = field(default_factory=lambda: RunningMean(MEMORY))  # see _offsets
+    power: RunningMean = field(default_factory=lambda: RunningMean(MEMORY))
+    steps: int = 0
 
 
 class _Source(NamedTuple):
@@ -104,6 +109,7 @@ class Dolphin:
     additions: bool
     direct: bool
     needs = Needs()
+    step = 2  # frames, which keeps a stream under 150 ms behind
 
     @property
     def framing(self) -> Framing:
@@ -114,12 +120,22 @@ class Dolphin:
         if self.variant == "vts":
             beam = maps.delay_and_sum(steered.stft)
             return Estimate(beam, band_gains=self._vts(maps.power(beam)))
-        return self.run(steered)[0]
+        return self._run(steered, self.model.locations[self.model.likeliest_location(steered.stft)], None)
 
-    def run(self, steered: Steered, known: Calibration | None = None) -> tuple[Estimate, Calibration]:
-        """Enhance with a calibration from earlier audio, or with one from these frames."""
+    def stream(self, num_channels: int) -> Stream:
+        past, locations = _Past(spatial.new_statistics(self.framing.num_bins, num_channels)), self.model.locations
+
+        def run(steered: Steered) -> Estimate:
+            if past.steps % _PROBED == 0:
+                scores = np.array([location.log_likelihood(steered.stft) for location in locations])
+                past.likelihoods.add(scores, _PROBED * self.step)
+            past.steps += 1
+            return self._run(steered, locations[past.likelihoods.value.argmax()], past)
+
+        return run
+
+    def _run(self, steered: Steered, location: Location, past: _Past | None) -> Estimate:
         stft, bands = steered.stft, self.model.bands
-        location = known.location if known else self.model.locations[self.model.likeliest_location(stft)]
         tuning = self._tuning(location, steered)
         odds = location.odds(stft, 1.0, tuning.bias)  # step 1
         if steered.interferer is not None and tuning.contrast:
@@ -128,25 +144,27 @@ class Dolphin:
         beam = maps.delay_and_sum(stft)
         powers = maps.power(beam)
         split = maps.pool_split(powers, odds, bands)
-        offsets = known.offsets if known else self._offsets(split, tuning)
+        offsets = self._offsets(split, tuning, past)
         if self.variant == "lmm":
-            logits, gains = odds, maps.mask_gains(odds, 0.0, False)
+            logits, gains = odds, maps.mask_gains(odds, 0.0, 1.0)
         else:
             logits, gains = self._integrate(powers, odds, split, offsets, tuning, steered.speaker)
         if not self.additions:
-            return self._estimate(beam, powers, gains, 1.0), Calibration(location, offsets, None)
-        if known and known.statistics is not None:
-            evidence, statistics = spatial.score(stft, known.statistics, tuning.evidence_weight), known.statistics
+            return self._estimate(beam, powers, gains, 1.0)
+        prior, weight = logits * f32(tuning.prior), tuning.evidence_weight
+        if past is None:
+            evidence, statistics = spatial.locate(stft, prior, 1, weight)
+            beam = spatial.beamform(stft, statistics, spatial.TRADEOFF)
         else:
-            evidence, statistics = spatial.locate(stft, logits * f32(tuning.prior), 1, tuning.evidence_weight)
-        beam, logits = spatial.beamform(stft, statistics, spatial.TRADEOFF), np.add(logits, evidence, out=evidence)
+            statistics = past.statistics
+            evidence, beam = spatial.follow(stft, prior, weight, spatial.TRADEOFF, statistics, self.step)
+        logits = np.add(logits, evidence, out=evidence)
         if len(gains) < len(beam):
             kept, rest = maps.pool_split(maps.power(beam), logits, bands)
             logits = np.log(kept / rest)
         gains = maps.blend_gains(gains, tuning.mmse, logits, tuning.mask)
         estimate = self._estimate(beam, powers, gains, spatial.level_gain(statistics))
-        floor = None if known else tuning.noise_floor  # a frame on its own has no mean power
-        return estimate.with_floor(floor), Calibration(location, offsets, statistics)
+        return estimate.with_floor(tuning.noise_floor, None if past is None else past.power)
 
     def _tuning(self, location: Location, steered: Steered) -> Tuning:
         if not self.additions:
@@ -155,12 +173,15 @@ class Dolphin:
             return _AGAINST_A_SPEAKER
         return _TUNINGS[location.measured, self.direct and self.variant == "fb"]
 
-    def _offsets(self, split: np.ndarray, tuning: Tuning) -> np.ndarray:
+    def _offsets(self, split: np.ndarray, tuning: Tuning, past: _Past | None) -> np.ndarray:
         """The GMMs hold levels, so each is moved to that of the power which the location gives its source."""
         total = split[0] + split[1]
-        usable, weights = maps.bands_in_use(total), (split[1] / total) ** 2
-        offsets = np.repeat(np.log(split.mean(2) @ self.model.bands.widths)[:, None], usable, 1)
-        noise = (weights * np.log(total)).sum(1) / weights.sum(1).clip(1e-30) - self.model.noise.bands.centre
+        weights = (split[1] / total) ** 2
+        means = np.stack([*split, weights * np.log(total), weights]).mean(2)
+        means = means if past is None else past.levels.add(means, split.shape[2])
+        usable = maps.bands_in_use((means[0] + means[1])[:, None])
+        offsets = np.repeat(np.log(means[:2] @ self.model.bands.widths)[:, None], usable, 1)
+        noise = means[2] / means[3].clip(1e-30) - self.model.noise.bands.centre
         offsets[0] += tuning.speech_lift
         offsets[1] += tuning.noise_colour * (noise[:usable] - offsets[1])
         return offsets

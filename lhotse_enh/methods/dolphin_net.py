@@ -6,21 +6,37 @@ location models to the recording and steer a beamformer. The second stage sees t
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from torch import Tensor
 
 from lhotse_enh.dsp import compiled, dereverb, floors, maps, mpdr, spatial
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
+from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods.base import RULED_OUT, Estimate, Needs, Steered
-from lhotse_enh.nn.networks import MaskNetwork
+from lhotse_enh.methods.base import MEMORY, RULED_OUT, Estimate, Needs, Steered, Stream
+from lhotse_enh.nn.context import WHOLE, Context, Past
+from lhotse_enh.nn.networks import STACK, MaskNetwork
 
+Maps = TypeVar("Maps", np.ndarray, Tensor)
+
+STEP = 4  # frames of a stream that are taken together; one more pair would put the output over 250 ms behind
 _ROUNDS = 2  # of the location fit, as in training
 _THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
+_THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
 _EVENLY = f32(0.5)  # the weights of the first stage's log odds and of a guide's
 _AGREES = 0.3, 0.7  # the share of a guide's target that the network keeps, from overruled to believed
 _FLOOR = f32(floors.POWER)
+
+
+class Located(NamedTuple):
+    beam: np.ndarray  # (bins, 2, frames)
+    evidence: np.ndarray  # (bins, frames) the location's log odds
+    maps: np.ndarray  # (4, bands, frames) the second stage's input
+    levels: np.ndarray  # (bands, frames) the beam's log power
+    gain: float  # brings the beam to the target's level at a microphone
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,8 @@ class DolphinNet:
     gain_floor: float
     noise_floor: float | None
     dereverberate: bool
+    exponent: float = 1.0
+    step = STEP
 
     @property
     def framing(self) -> Framing:
@@ -39,44 +57,67 @@ class DolphinNet:
         return Needs(exact_direction=True, dereverberation=self.dereverberate, listener=self)
 
     def __call__(self, steered: Steered) -> Estimate:
-        network, stft = self.network, steered.stft
         if self.dereverberate and steered.guide is None:
-            dereverb.dereverberate(stft, self.framing, steered.thorough)
-        bands = maps.mel_bands(len(stft), network.settings.num_bands)
-        (first,), state = network.prior.infer(_steered_maps(stft, bands))
+            dereverb.dereverberate(steered.stft, self.framing, steered.thorough)
+        return self._estimate(steered, WHOLE, None).with_floor(self.noise_floor)
+
+    def stream(self, num_channels: int) -> Stream:
+        context, statistics = Past(STEP // STACK), spatial.new_statistics(self.framing.num_bins, num_channels)
+        power = RunningMean(MEMORY)
+        return lambda steered: self._estimate(steered, context, statistics).with_floor(self.noise_floor, power)
+
+    def _estimate(self, steered: Steered, context: Context, statistics: spatial.Statistics | None) -> Estimate:
+        (first,), state = self.network.prior.infer(self.steered_maps(steered.stft), context=context)
         first[:, steered.silent] = RULED_OUT
-        prior = maps.spread(first, bands)
-        start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
-        evidence, statistics = spatial.locate(
-            stft, start, 1 if steered.thorough else _ROUNDS, math.exp(network.log_trust.item())
-        )
-        tradeoff = _THOROUGH_TRADEOFF if steered.thorough else math.exp(network.log_tradeoff.item())
-        beam = spatial.beamform(stft, statistics, tradeoff)
-        seen, level = _beam_maps(stft, beam, prior, evidence, bands)
-        second = network.refine.infer(seen, state)[0]
-        peaks = 0.25 * second[2]
-        terms = np.stack([first + second[0] - peaks * level, 0.5 + 0.25 * second[1], peaks])
-        _final_logits(terms, beam, bands, evidence)
+        located = self.locate(steered, first, statistics)
+        second = self.network.refine.infer(located.maps, state, context)[0]
+        beam, logits = located.beam, located.evidence
+        _final_logits(np.stack(final_terms(first, second, located.levels)), beam, self._bands, logits)
         if steered.guide is not None:
-            evidence = _heeding(steered.guide, evidence, beam)
-        if steered.thorough:  # a second beam leaves so little that a gentler mask does better
-            beam = mpdr.beamform(stft, beam, maps.mask_gains(evidence, floors.GAIN, False))
-        gains = maps.mask_gains(evidence, self.gain_floor, steered.thorough)
-        return Estimate(beam, gains, level=spatial.level_gain(statistics)).with_floor(self.noise_floor)
+            logits = _heeding(steered.guide, logits, beam)
+        if steered.thorough:
+            beam = mpdr.beamform(steered.stft, beam, maps.mask_gains(logits, floors.GAIN, 1.0))
+        gains = maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT if steered.thorough else self.exponent)
+        return Estimate(beam, gains, level=located.gain)
+
+    @property
+    def _bands(self) -> Bands:
+        return maps.mel_bands(self.framing.num_bins, self.network.settings.num_bands)
+
+    def steered_maps(self, stft: np.ndarray) -> np.ndarray:
+        return _steered_maps(stft, self._bands)
+
+    def locate(self, steered: Steered, first: np.ndarray, statistics: spatial.Statistics | None = None) -> Located:
+        """From the first stage's band log odds to the second's input. A stream gives its running ``statistics``."""
+        stft, prior, weight = steered.stft, maps.spread(first, self._bands), math.exp(self.network.log_trust.item())
+        tradeoff = _THOROUGH_TRADEOFF if steered.thorough else math.exp(self.network.log_tradeoff.item())
+        if statistics is None:
+            start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
+            evidence, statistics = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight)
+            beam = spatial.beamform(stft, statistics, tradeoff)
+        else:
+            evidence, beam = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
+        seen, levels = _beam_maps(stft, beam, prior, evidence, self._bands)
+        return Located(beam, evidence, seen, levels, spatial.level_gain(statistics))
 
     def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
         """From the first stage alone. The mask's high power leaves out the bands of which it is unsure."""
-        bands = maps.mel_bands(stfts.shape[1], self.network.settings.num_bands)
-        seen = np.stack([_steered_maps(stft, bands) for stft in stfts])
-        masks = maps.mask_gains(self.network.prior.infer(seen)[0], 0.0, False)[:, 0]
+        seen = np.stack([self.steered_maps(stft) for stft in stfts])
+        masks = maps.mask_gains(self.network.prior.infer(seen)[0], 0.0, 1.0)[:, 0]
         amplitudes = np.exp((seen[:, 0] - 1) / 0.6)  # undoes the scale of the level map
         return np.linalg.norm(amplitudes * masks**2, axis=(1, 2))
 
 
+def final_terms(first: Maps, second: Maps, levels: Maps) -> tuple[Maps, Maps, Maps]:
+    """The two stages' outputs as three band maps: a bin's offset, and the weights of its evidence and its log power."""
+    offset, trust, peaks = second
+    return first + offset - 0.25 * peaks * levels, 0.5 + 0.25 * trust, 0.25 * peaks
+
+
 def _heeding(guide: np.ndarray, logits: np.ndarray, beam: np.ndarray) -> np.ndarray:
     """The network learnt compact arrays, and can take a talker on scattered devices for noise. Then the guide leads."""
-    weights = np.sqrt(maps.power(beam)) * maps.mask_gains(guide, 0.0, False)
-    kept = (weights * maps.mask_gains(logits, 0.0, False)).sum() / (weights.sum() + floors.WEIGHT)
+    weights = np.sqrt(maps.power(beam)) * maps.mask_gains(guide, 0.0, 1.0)
+    kept = (weights * maps.mask_gains(logits, 0.0, 1.0)).sum() / (weights.sum() + floors.WEIGHT)
     believed = f32(np.interp(kept, _AGREES, (0, 1)))
     return believed * logits + (1 - believed) * guide
 

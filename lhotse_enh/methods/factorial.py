@@ -90,7 +90,7 @@ class Factorial:
         density = kept / (kept + rest)
         surest = (kept + rest) * density**8 + f32(floors.POWER)  # these bands must come out at their own level
         level = spatial.level_gain(statistics) / max(np.average(density, weights=surest), 0.4) ** 0.5
-        return beam, maps.mask_gains(logits, floors.GAIN, True), density, float(level)
+        return beam, maps.mask_gains(logits, floors.GAIN, 0.5), density, float(level)
 
     def _shifts(self, levels: np.ndarray, density: np.ndarray, clear: np.ndarray, silent: np.ndarray) -> np.ndarray:
         """g for (bands, frames) log powers, with the channel bias and the residual noise taken from them."""

@@ -80,6 +80,7 @@ class Model:
         return int(np.argmax([location.log_likelihood(stft) for location in self.locations]))
 
     def save(self, path: str | Path) -> None:
+        """Writes the file that the setting ``model`` takes."""
         arrays = {}
         sources = {"speech": self.speech, "noise": self.noise}
         sources |= {f"speaker{index}": source for index, source in enumerate(self.speakers.values())}

@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.models import archive
+from lhotse_enh.nn.context import WHOLE, Context
 
 STACK = 2  # frames that the layers take as one step
 
@@ -29,10 +30,6 @@ class NetworkSettings:
     width: int
     hidden: int
     depth: int
-
-
-def _mean(rows: Tensor) -> Tensor:
-    return rows.mean(-2, keepdim=True)
 
 
 def _linear(layer: nn.Linear, rows: Tensor) -> Tensor:
@@ -58,13 +55,10 @@ class _Block(nn.Module):
         self.summary = nn.Linear(width, hidden)
         self.down = nn.Linear(hidden, width, bias=False)
 
-    def forward(self, state: Tensor) -> Tensor:
-        step, (before, now, after) = self.step, self.taps.unbind()
+    def forward(self, state: Tensor, context: Context) -> Tensor:
         normed = torch.layer_norm(state, state.shape[-1:])
-        mixed = normed * now
-        mixed[..., step:, :].addcmul_(normed[..., :-step, :], before)
-        mixed[..., :-step, :].addcmul_(normed[..., step:, :], after)
-        hidden = _plus(_linear(self.summary, _mean(normed)), self.up, mixed).relu_()
+        mixed, mean = context.mix(self, normed, self.step, self.taps)
+        hidden = _plus(_linear(self.summary, mean), self.up, mixed).relu_()
         return _plus(state, self.down, hidden)
 
 
@@ -81,23 +75,25 @@ class Stage(nn.Module):
         self.blocks = nn.ModuleList(_Block(settings.width, settings.hidden, step) for step in dilations)
         self.head = nn.Linear(settings.width, outputs * size)
 
-    def forward(self, maps: Tensor, state: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
+    def forward(self, maps: Tensor, state: Tensor | float = 0.0, context: Context = WHOLE) -> tuple[Tensor, Tensor]:
         frames, rows = maps.shape[-1], maps.flatten(-3, -2).mT
         if frames % STACK:
             rows = torch.cat([rows, rows[..., -1:, :]], -2)
         steps = rows.reshape(*rows.shape[:-2], -1, STACK * rows.shape[-1])
-        mean = _mean(steps)
+        mean = context.mean(self, steps)
         state = _plus(_linear(self.summary, mean) + state, self.stem, steps - mean)
         for block in self.blocks:
-            state = block.forward(state)
+            state = block.forward(state, context)
         result = _linear(self.head, torch.layer_norm(state, state.shape[-1:]))
         result = result.view(*result.shape[:-2], STACK * result.shape[-2], -1)[..., :frames, :]
         return result.mT.unflatten(-2, (-1, self.num_bands)), state
 
     @torch.inference_mode()
-    def infer(self, maps: np.ndarray, state: Tensor | float = 0.0) -> tuple[np.ndarray, Tensor]:
+    def infer(
+        self, maps: np.ndarray, state: Tensor | float = 0.0, context: Context = WHOLE
+    ) -> tuple[np.ndarray, Tensor]:
         """``forward`` on the arrays of the compiled kernels."""
-        result, state = self.forward(torch.from_numpy(maps), state)
+        result, state = self.forward(torch.from_numpy(maps), state, context)
         return result.contiguous().numpy(), state
 
 

@@ -10,6 +10,8 @@ from lhotse_enh.errors import InputError
 
 _HEADROOM = 0.99
 _COLOUR_FRAME = 512
+_COLOUR_FRAMES = 4000  # at most, spread over the example
+_BLOCK = 1 << 15  # samples
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,16 @@ class Mixture:
 
 def convolve(signal: np.ndarray, responses: np.ndarray, start: int, length: int) -> np.ndarray:
     """``length`` samples from ``start`` of a signal through (microphones, taps) responses."""
-    size = scipy.fft.next_fast_len(max(len(signal) + responses.shape[-1], start + length), real=True)
-    spectra = scipy.fft.rfft(signal, size) * scipy.fft.rfft(responses, size)
-    return scipy.fft.irfft(spectra, size)[:, start : start + length].astype(np.float32)
+    taps = responses.shape[-1]
+    size = scipy.fft.next_fast_len(
+        taps + min(length, max(_BLOCK, 4 * taps)), real=True
+    )  # overlap-save, within the cache
+    padded = np.pad(signal.astype(np.float32, copy=False), (taps, max(start + length - len(signal), 0)))
+    spectra, out = scipy.fft.rfft(responses.astype(np.float32), size), np.empty((len(responses), length), np.float32)
+    for first in range(0, length, size - taps):
+        block = scipy.fft.irfft(scipy.fft.rfft(padded[start + first :][:size], size) * spectra, size)
+        out[:, first : first + size - taps] = block[:, taps:][:, : length - first]
+    return out
 
 
 def target_image(speech: np.ndarray, responses: np.ndarray) -> np.ndarray:
@@ -50,11 +59,11 @@ def steady_image(signal: np.ndarray, responses: np.ndarray, length: int) -> np.n
 
 def colour(white: np.ndarray, example: np.ndarray) -> np.ndarray:
     """(microphones, samples) of white noise, given the long-term spectrum of ``example``."""
-    frames = np.resize(example, (max(len(example) // _COLOUR_FRAME, 1), _COLOUR_FRAME)) * np.hanning(_COLOUR_FRAME)
+    frames = np.resize(example, (max(len(example) // _COLOUR_FRAME, 1), _COLOUR_FRAME))
+    frames = frames[:: -(-len(frames) // _COLOUR_FRAMES)] * np.hanning(_COLOUR_FRAME)
     magnitude = np.sqrt(np.mean(np.abs(scipy.fft.rfft(frames)) ** 2, axis=0))
-    length = white.shape[-1]
-    gains = np.interp(scipy.fft.rfftfreq(length), scipy.fft.rfftfreq(_COLOUR_FRAME), magnitude)
-    return scipy.fft.irfft(scipy.fft.rfft(white) * gains, length).astype(np.float32)
+    response = np.roll(scipy.fft.irfft(magnitude), _COLOUR_FRAME // 2) * np.hanning(_COLOUR_FRAME + 1)[:-1]
+    return np.vstack([steady_image(row, response[None], len(row)) for row in white])
 
 
 def mix(target: np.ndarray, interferers: Sequence[tuple[np.ndarray, float]], snr: float) -> Mixture:
@@ -71,7 +80,7 @@ def mix(target: np.ndarray, interferers: Sequence[tuple[np.ndarray, float]], snr
 
 
 def _power(samples: np.ndarray) -> float:
-    return float(np.mean(np.square(samples, dtype=np.float64)))
+    return float(np.einsum("i,i->", samples.ravel(), samples.ravel(), dtype=np.float64)) / samples.size
 
 
 def _gain(samples: np.ndarray, power: float) -> float:

@@ -14,6 +14,7 @@ SPEED_OF_SOUND = 343.0
 _IMAGE_ORDER = 4
 _EARLY = 0.128  # seconds rendered from image sources
 _LEAD = 0.004  # seconds before the direct sound, for the interpolation's ringing and the array's size
+_DIFFUSE_BLOCK = 1 << 14  # samples; white noise has no memory, so independent blocks join without a seam
 _WALL_GAP = 0.3  # metres
 
 
@@ -43,7 +44,8 @@ def random_array(rng: np.random.Generator, num_mics: int) -> np.ndarray:
 
 def diffuse_noise(rng: np.random.Generator, mics: np.ndarray, num_samples: int, sampling_rate: int) -> np.ndarray:
     """White noise of unit variance that arrives from all directions at once, as (microphones, samples)."""
-    return _diffuse(rng, mics, 1, num_samples, sampling_rate)[0]
+    blocks = _diffuse(rng, mics, -(-num_samples // _DIFFUSE_BLOCK), _DIFFUSE_BLOCK, sampling_rate)
+    return blocks.swapaxes(0, 1).reshape(len(mics), -1)[:, :num_samples]
 
 
 def random_room(

@@ -11,15 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from lhotse_enh import ArrayExtractor
+from lhotse_enh import ArrayExtractor, DolphinNetFbank, OnlineDolphinFbank, OnlineDolphinNetFbank
 from lhotse_enh.threads import one_thread
-from recipes.common.judges import JUDGES, RATE, word_errors, words
+from recipes.common.judges import JUDGES, RATE, WHISPER_SMALL, packed, word_errors, words
 from recipes.common.scenes import Scene, Utterance, samples_of
 from recipes.common.stages import digest, stage, version_of
 
 FrontEnd = Callable[[np.ndarray], np.ndarray]  # (channels, samples) to (outputs, samples), the target among them
 
 METHODS = ("dolphin", "factorial", "dolphin-net")
+LIVE_METHODS, LIVE_CHUNK = ("dolphin", "dolphin-net"), RATE // 10
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -34,6 +35,18 @@ class Ours:
 
     def __repr__(self) -> str:
         return version_of(self.extractor)
+
+
+class Live(Ours):
+    """The live extractor for that one's config, fed 100 ms at a time."""
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        kind = OnlineDolphinNetFbank if isinstance(self.extractor, DolphinNetFbank) else OnlineDolphinFbank
+        online = kind(self.extractor.config, keep_audio=True)
+        for start in range(0, samples.shape[1], LIVE_CHUNK):
+            online.accept_waveform(RATE, samples[:, start : start + LIVE_CHUNK])
+        online.input_finished()
+        return online.take_audio()[None]
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,14 @@ def _peak_megabytes() -> float:
 
 
 def score(work: Path, judge: str, texts: Sequence[str], outputs: Sequence[np.ndarray]) -> Score:
+    """The large judge hears utterances in packs, unless one has several outputs."""
+    if judge == WHISPER_SMALL and all(len(own) == 1 for own in outputs):
+        texts, joined = packed(texts, [own[0] for own in outputs])
+        outputs = [wave[None] for wave in joined]
+    return score_as_given(work, judge, texts, outputs)
+
+
+def score_as_given(work: Path, judge: str, texts: Sequence[str], outputs: Sequence[np.ndarray]) -> Score:
     """Of an utterance's (outputs, samples), the one with fewest errors counts. Equal audio is transcribed once."""
     waves = [wave for own in outputs for wave in own]
     _, transcripts = stage(work / "transcripts", judge, digest(*waves), lambda _: JUDGES[judge](waves))

@@ -9,11 +9,11 @@ import numpy as np
 
 from lhotse_enh import ArrayExtractor, make_extractor
 from lhotse_enh.threads import one_thread
-from recipes.common.judges import JUDGES, WHISPER_SMALL, packed
+from recipes.common.judges import JUDGES
 from recipes.common.report import PATH, chosen, only_option, recipe, table
 from recipes.common.scenes import samples_of
 from recipes.common.stages import digest, stage, version_of
-from recipes.common.systems import METHODS, Score, score
+from recipes.common.systems import METHODS, score
 from recipes.common.turns import enhanced_turns, extent, timed_enhance
 from recipes.gss import separation
 from recipes.gss.meetings import Meetings
@@ -58,14 +58,6 @@ def cpu_times(work: Path, meetings: Meetings, extractors: dict[str, ArrayExtract
     return stage(work / "gss", f"{meetings.name} speeds", key, run)[1]
 
 
-def judged(work: Path, judge: str, meetings: Meetings, turns: Sequence[np.ndarray]) -> Score:
-    texts = [turn.text for turn in meetings.turns]
-    if judge == WHISPER_SMALL:
-        texts, joined = packed(texts, [turn[0] for turn in turns])
-        turns = [wave[None] for wave in joined]
-    return score(work, judge, texts, turns)
-
-
 def section(work: Path, meetings: Meetings, names: Sequence[str], judges: Sequence[str]) -> str:
     extractors = {name: make_extractor(name) for name in names if name in METHODS}
     seconds = cpu_times(work, meetings, extractors) if extractors or GSS in names else {}
@@ -85,7 +77,7 @@ def section(work: Path, meetings: Meetings, names: Sequence[str], judges: Sequen
     rows = []
     for name in (name for name in names if name != DRY or meetings.dry):
         turns = turns_of(name)
-        row = [name, *(judged(work, judge, meetings, turns) for judge in judges)]
+        row = [name, *(score(work, judge, [turn.text for turn in meetings.turns], turns) for judge in judges)]
         if name in seconds:
             row += [meetings.cuts[0].duration / seconds[name], seconds[GSS] / seconds[name]]
         if name in extractors:

@@ -17,7 +17,7 @@ from recipes.network.noises import RATE
 CLIP = 8 * RATE
 NUM_SOURCES = 8
 TAPS = 9600
-ROOM_SHARES = {2: 0.72, 4: 0.22, 8: 0.06}
+ROOM_SHARES = {2: 0.64, 4: 0.22, 8: 0.14}
 
 
 @dataclass
@@ -29,10 +29,15 @@ class Banks:
 
 
 def build(
-    speakers: Sequence[np.ndarray], clips: Sequence[np.ndarray], size: int, seed: int, jobs: int, device: str
+    corpora: Sequence[Sequence[np.ndarray]], clips: Sequence[np.ndarray], size: int, seed: int, jobs: int, device: str
 ) -> Banks:
-    """``speakers`` holds each talker's audio end to end. ``size`` counts speech clips; the others are in proportion."""
-    shares = np.sqrt([len(audio) for audio in speakers])
+    """Each of the ``corpora`` gives as much speech, and holds each of its talkers' audio end to end.
+
+    ``size`` counts speech clips; the others are in proportion.
+    """
+    speakers = [audio for corpus in corpora for audio in corpus]
+    roots = [np.sqrt([len(audio) for audio in corpus]) for corpus in corpora]
+    shares = np.concatenate([each / each.sum() for each in roots])
 
     def speech(index: int) -> np.ndarray:
         rng = np.random.default_rng([seed, 0, index])

@@ -46,6 +46,11 @@ def machine(rng: np.random.Generator, length: int) -> np.ndarray:
     return beat * (_harmonics(rng, pitch, _timbre(rng)) + 1.5 * rng.random() * _coloured(rng, length))
 
 
+def hum(rng: np.random.Generator, length: int) -> np.ndarray:
+    mains = rng.choice([50, 60, 100, 120]) * np.exp(0.002 * _wander(rng, length, 0.3))
+    return _harmonics(rng, mains, _timbre(rng))
+
+
 def alarm(rng: np.random.Generator, length: int) -> np.ndarray:
     cycle = 2 * np.pi * 30 ** rng.random() / 3 * np.arange(length) / RATE
     sweep = rng.choice([0, rng.uniform(0.03, 0.4)]) * (
@@ -85,4 +90,4 @@ def music(rng: np.random.Generator, length: int) -> np.ndarray:
     return total / total.std() + rng.choice([0, 0.6]) * drums / drums.std()
 
 
-KINDS = (wind, wind, machine, alarm, knocks, knocks, music, music)
+KINDS = (wind, wind, machine, hum, alarm, knocks, knocks, music)

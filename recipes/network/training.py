@@ -1,17 +1,18 @@
 """The training loop: a timed run that goes on from whatever weights it is given."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from lhotse_enh.nn.networks import MaskNetwork, Network
-from recipes.network import graph
+from recipes.network import losses
 from recipes.network.banks import Banks
 from recipes.network.mixer import Batch, mix
 
-_MICROPHONES = {2: 0.62, 3: 0.1, 4: 0.2, 6: 0.04, 8: 0.04}
+_MICROPHONES = {2: 0.56, 3: 0.06, 4: 0.2, 6: 0.04, 7: 0.06, 8: 0.08}
 _LENGTHS = (32000, 51200, 76800, 76800, 102400, 128000)
 
 
@@ -24,6 +25,7 @@ def _draw(rng: np.random.Generator, banks: Banks, seconds: float) -> Batch:
 
 def train(
     network: Network,
+    live: bool,
     banks: Banks,
     held_out: Banks,
     path: Path,
@@ -31,12 +33,12 @@ def train(
     batch_seconds: float,
     rates: tuple[float, float],
     seed: int,
-) -> float:
+) -> tuple[float, float, int]:
     """Train for ``minutes`` while the learning rate falls between ``rates``, saving to ``path`` now and then.
 
-    Returns the held-out loss of the weights saved last.
+    Returns the held-out loss before and after, and the number of steps.
     """
-    loss_of = graph.mask_loss if isinstance(network, MaskNetwork) else graph.presence_loss
+    loss_of = partial(losses.mask_loss if isinstance(network, MaskNetwork) else losses.presence_loss, live=live)
     network = network.to(banks.speech.device)
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
@@ -49,7 +51,10 @@ def train(
         torch.optim.Muon(matrices, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0),
     ]
-    start, step, reports, progress, recent = time.monotonic(), 0, 0, 0.0, []
+    step, reports, progress, recent = 0, 0, 0.0, []
+    with torch.no_grad():
+        before = float(np.mean([float(loss_of(network, batch)[1]) for batch in validation]))
+    start = time.monotonic()
     while progress < 1:
         step += 1
         for optimiser in optimisers:
@@ -68,8 +73,9 @@ def train(
                 checked = float(np.mean([float(loss_of(network, batch)[1]) for batch in validation]))
             trained = float(torch.stack(recent).mean()) if recent else float("nan")
             print(
-                f"{path.name}: step {step}, {len(recent)} taken, loss {trained:.4f}, held out {checked:.4f}", flush=True
+                f"step {step}: {len(recent)} taken, loss {trained:.4f}, held out {checked:.4f} from {before:.4f}",
+                flush=True,
             )
             recent = []
             network.save(path)
-    return checked
+    return before, checked, step

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from lhotse_enh import make_extractor
-from recipes.common.judges import QUICK_JUDGES
+from recipes.common.judges import JUDGES, QUICK_JUDGES
 from recipes.common.report import PATH, chosen, only_option, recipe, table
 from recipes.common.scenes import Scene, read_scene
 from recipes.common.stages import Unfinished, may_run
-from recipes.common.systems import METHODS, FrontEnd, Ours, Output, Score, enhance, score
-from recipes.peers.others import AuxIva, Gtcrn, MaskBeamformer
+from recipes.common.systems import LIVE_METHODS, METHODS, FrontEnd, Live, Ours, Output, Score, enhance, score
+from recipes.peers.others import AfterWpe, AuxIva, Gtcrn, MaskBeamformer
 from recipes.peers.picture import draw
 
 ONE_MICROPHONE = "one microphone"
@@ -24,12 +24,17 @@ Chain = dict[str, FrontEnd]  # front ends in series, by name
 
 
 def contenders(target: str, gtcrn: Path | None, models: list[tuple[str, Path]]) -> dict[str, Chain]:
-    separators: list[Chain] = [{"AuxIVA": AuxIva()}, {"cACGMM beamformer": MaskBeamformer()}]
+    separators: list[Chain] = [
+        {"AuxIVA": AuxIva()},
+        {"WPE + AuxIVA": AfterWpe(AuxIva())},
+        {"cACGMM beamformer": MaskBeamformer()},
+    ]
     chains = [{ONE_MICROPHONE: Ours(make_extractor("none"))}, *separators]
     if gtcrn:
         denoiser: Chain = {"GTCRN": Gtcrn.checked(gtcrn)}
         chains += [denoiser, *(separator | denoiser for separator in separators)]
     chains += [{method: Ours(make_extractor(method, target=target))} for method in METHODS]
+    chains += [{f"{method}, live": Live(make_extractor(method, target=target))} for method in LIVE_METHODS]
     for name, model in models:
         extractor = make_extractor("dolphin", target=target, model=model)
         extractor.method()  # a model that does not load stops the run here
@@ -61,7 +66,7 @@ def race(work: Path, scene: Scene, chain: Chain, judges: list[str]) -> tuple[Out
     required=True,
     help="Transcribed array audio, and whom our methods keep in it. Repeat for more scenes.",
 )
-@click.option("--judge", "judges", type=click.Choice(QUICK_JUDGES), multiple=True, help="The recogniser [both].")
+@click.option("--judge", "judges", type=click.Choice(list(JUDGES)), multiple=True, help="[wav2vec2 and whisper]")
 @click.option("--gtcrn", type=PATH, help="GTCRN's gtcrn_simple.onnx; without it the denoiser's rows are left out.")
 @click.option(
     "--model",

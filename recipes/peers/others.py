@@ -1,6 +1,7 @@
 """Other people's front ends. Each turns (channels, samples) into (outputs, samples), with the target among them."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,9 @@ import torch
 
 from lhotse_enh import InputError
 from recipes.common.stages import digest
+from recipes.gss.separation import wpe
 
+_WPE_BINS = 32  # at once
 _LOADING = 1e-6  # of the noise covariance's trace, added to its diagonal
 
 
@@ -45,6 +48,19 @@ class AuxIva:
 
         sources = auxiva(self.stft(samples).T, n_iter=self.iterations, model=self.prior)
         return self.stft.inverse(sources.T, samples.shape[1])
+
+
+@dataclass(frozen=True)
+class AfterWpe:
+    """A separator after the dereverberation that GSS uses."""
+
+    separator: Callable[[np.ndarray], np.ndarray]
+    stft: Stft = Stft(1024, 256)
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        spectra = torch.from_numpy(self.stft(samples)).cfloat().transpose(0, 1).contiguous()
+        spectra = torch.cat([wpe(bins) for bins in spectra.split(_WPE_BINS)]).transpose(0, 1)
+        return self.separator(self.stft.inverse(spectra.cdouble().numpy(), samples.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,6 @@ def extractors(source: Path, targets: tuple[str, ...], limit: int) -> list[str]:
 @click.option("--limit", type=click.IntRange(1), default=120, show_default=True, help="Recordings of each INPUT.")
 @click.option(
     "--interfaces",
-    "--doors",
     "lengths",
     metavar="SECONDS",
     multiple=True,

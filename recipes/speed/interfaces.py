@@ -15,9 +15,10 @@ from lhotse_enh.cli import main
 from lhotse_enh.training import adapt_model, train_model
 from recipes.common.report import table
 from recipes.common.scenes import save
+from recipes.common.systems import LIVE_METHODS, Live
 from recipes.speed.timing import RATE, auxiva, cpu_seconds, material
 
-MICROPHONES = (2, 8)
+MICROPHONES = (2, 8, 24)
 LEAST_SECONDS = 80.0  # of audio a measurement, in as many cuts as that takes
 _LIVE_SECONDS = 20.0  # a stream's cost does not depend on its length
 _LEGEND = """\
@@ -43,14 +44,6 @@ def _corpus(audio: np.ndarray, seconds: float, microphones: int, folder: Path) -
             SupervisionSegment(cut.id, cut.recording_id, 0, cut.duration, cut.channel, "A", speaker=cut.id)
         ]
     return arrays, CutSet(cuts)
-
-
-def _stream(arrays: list[np.ndarray]) -> None:
-    for array in arrays:
-        online = lhotse_enh.OnlineDolphinFbank()
-        for start in range(0, array.shape[1], RATE // 10):
-            online.accept_waveform(RATE, array[:, start : start + RATE // 10])
-        online.input_finished()
 
 
 def _interfaces(
@@ -80,7 +73,13 @@ def _interfaces(
     live = [
         array[:, : round(_LIVE_SECONDS * RATE)] for array in arrays[: max(1, round(_LIVE_SECONDS / cuts[0].duration))]
     ]
-    yield "streaming, dolphin", sum(array.shape[1] for array in live) / RATE, lambda: _stream(live)
+    for method in LIVE_METHODS:
+        stream = Live(lhotse_enh.make_extractor(method))
+        yield (
+            f"streaming, {method}",
+            sum(each.shape[1] for each in live) / RATE,
+            lambda run=stream: list(map(run, live)),
+        )
     mono = CutSet([cut.with_channels(0) for cut in cuts])
     simulate = lhotse_enh.SimulateArray(mono, mics=len(arrays[0]))
     yield "`SimulateArray`", total, lambda: list(simulate(mono))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soxr
 from lhotse import load_manifest
 
 from lhotse_enh.corpus import excerpt_of, load_audio, read_cuts
@@ -89,11 +90,24 @@ def test_files_that_cannot_be_joined_say_why(tmp_path, caplog):
         save(tmp_path / "sides" / name, array_audio(channels=1))
     assert ids(tmp_path / "sides", join_mics=True) == ["left", "right"]
     assert "left.wav: no other file's name matched" in caplog.text
-    for rate, channels, cause in ((8000, 1, "at 8000 Hz"), (16000, 2, "it has 2 channels")):
-        save(tmp_path / "m" / "ch1.wav", array_audio(channels=1))
-        save(tmp_path / "m" / "ch2.wav", array_audio(channels=channels), rate)
-        with pytest.raises(InputError, match=f"ch2.wav: .*{cause}"):
-            ids(tmp_path / "m", join_mics=True)
+    save(tmp_path / "m" / "ch1.wav", array_audio(channels=1))
+    save(tmp_path / "m" / "ch2.wav", array_audio(channels=2))
+    with pytest.raises(InputError, match=r"ch2.wav: .*it has 2 channels"):
+        ids(tmp_path / "m", join_mics=True)
+
+
+@pytest.mark.parametrize("rate", [22050, 44100, 48000])
+def test_devices_at_other_rates_are_read_at_the_first_ones(tmp_path, rate):
+    samples = soxr.resample(soxr.resample(array_audio(3).T, 16000, 12000), 12000, 16000).T
+    save(tmp_path / "m" / "ch1.wav", samples[:1])
+    save(tmp_path / "m" / "ch2.wav", soxr.resample(samples[1], 16000, rate)[None], rate)
+    cuts = read_cuts(tmp_path / "m", join_mics=True)
+    cuts.to_file(tmp_path / "cuts.jsonl")
+    (cut,), (stored,) = cuts, read_cuts(tmp_path / "cuts.jsonl")
+    assert (cut.sampling_rate, cut.duration) == (16000, 3)
+    for part in (load_audio(stored, 1, 1), cut.truncate(offset=1, duration=1).load_audio()):
+        np.testing.assert_allclose(part, samples[:, 16000:32000], atol=2e-4)
+    np.testing.assert_allclose(load_audio(stored.perturb_volume(2), 1, 1), 2 * samples[:, 16000:32000], atol=4e-4)
 
 
 def test_a_microphone_that_ends_early_is_dead_from_there(tmp_path):

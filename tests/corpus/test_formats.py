@@ -97,8 +97,8 @@ def test_joined_mp3s_with_tags_are_read_to_the_end(tmp_path):
     one = whole(path)
     path.write_bytes(2 * (path.read_bytes() + b"TAG".ljust(128, b"\0")))
     both = whole(path)
-    assert 0 <= both.shape[1] - 2 * LENGTH < 4000
-    np.testing.assert_allclose(both[:, :LENGTH], one, atol=1e-6)
+    assert 0 <= both.shape[1] - 2 * one.shape[1] < 4000
+    np.testing.assert_allclose(both[:, : one.shape[1]], one, atol=1e-6)
     assert both[:, LENGTH:].std() == pytest.approx(one.std(), rel=0.05)
 
 

@@ -32,6 +32,25 @@ def test_the_kernel_solves_the_weighted_least_squares(count, frames, twins):
         assert np.linalg.norm(error) < 2e-3 * np.linalg.norm(wanted)
 
 
+@pytest.mark.parametrize("count", [2, 3, 8])
+def test_a_stream_is_filtered_by_the_least_squares_of_its_past(count):
+    rng, framing = np.random.default_rng(count), Framing(64, 32)
+    shape = count, 224, framing.num_bins
+    spectra = (rng.normal(size=shape) + 1j * rng.normal(size=shape)).cumsum(1)
+    wpe, steps = dereverb.RecursiveWpe(framing, count), [equations.to_stft(each) for each in np.split(spectra, 56, 1)]
+    for step in steps:
+        wpe(step, 3.0)
+    found = np.concatenate(steps, 3)
+    for index in (2, 12, 30):
+        wanted = equations.running_prediction_error(
+            spectra[..., index],
+            lambda frames, index=index: dereverb.num_taps(framing, count, frames, count > 2)[index],
+            *(dereverb.LESSON, dereverb.MEMORY, dereverb.DELAY, dereverb.QUIET, floors.BEAM_LOADING),
+        )
+        assert np.linalg.norm(found[index, :, 0] + 1j * found[index, :, 1] - wanted) < 5e-3 * np.linalg.norm(wanted)
+        assert np.linalg.norm(wanted) < 0.8 * np.linalg.norm(spectra[..., index])
+
+
 @pytest.mark.parametrize(
     ("count", "seconds", "wanted"),
     [(2, 0.9, [0, 0, 0]), (2, 1.5, [1, 1, 1]), (2, 16, [4, 2, 1]), (4, 16, [3, 2, 1]), (8, 16, [1, 1, 1])],

@@ -1,5 +1,6 @@
 """The cache never runs stale code, and one that cannot be used costs only time."""
 
+import gc
 import importlib.util
 import sys
 
@@ -63,3 +64,13 @@ def test_nowhere_to_write(load, monkeypatch, at_import):
     advance = None if at_import else load(1)
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
     assert from_cache(advance or load(1)) == (2, False)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_terminal_is_told_once_of_compiling(load, monkeypatch, capsys, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    for step, told in ((1, terminal), (1, False)):
+        kernel_cache._announce.cache_clear()
+        advance = load(step)
+        assert (advance(1), advance(1.5)) == (2, 2.5) and gc.isenabled()
+        assert capsys.readouterr().err.count("is compiling") == told

@@ -1,3 +1,6 @@
+import functools
+
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -22,11 +25,21 @@ def random_spectra(rng, *shape):
     return rng.normal(size=shape) + 1j * rng.normal(size=shape)
 
 
+@functools.cache
+def from_python(helper):
+    return numba.njit(lambda *arguments: helper(*arguments))
+
+
+exp, log, log_cdf_and_hazard, softmax = map(
+    from_python, (compiled.exp, compiled.log, compiled.log_cdf_and_hazard, compiled.softmax)
+)
+
+
 def test_elementary_functions():
     for x in np.linspace(-40, 40, 801, dtype=f32):
-        assert compiled.exp(x) == pytest.approx(np.exp(x), rel=1e-5)
-        assert compiled.log(np.exp(x)) == pytest.approx(x, abs=1e-5)
-        log_cdf, hazard = compiled.log_cdf_and_hazard(x)
+        assert exp(x) == pytest.approx(np.exp(x), rel=1e-5)
+        assert log(np.exp(x)) == pytest.approx(x, abs=1e-5)
+        log_cdf, hazard = log_cdf_and_hazard(x)
         assert log_cdf == pytest.approx(special.log_ndtr(float(x)), abs=5e-3)
         assert hazard == pytest.approx(stats.norm.logpdf(float(x)) - special.log_ndtr(float(x)), abs=5e-3)
 
@@ -35,7 +48,7 @@ def test_elementary_functions():
 @given(st.lists(st.floats(-1e4, 1e4, width=32), min_size=1, max_size=70))
 def test_softmax(values):
     scores = np.array(values, f32)
-    assert compiled.softmax(scores) == pytest.approx(special.logsumexp(values), rel=1e-5, abs=1e-4)
+    assert softmax(scores) == pytest.approx(special.logsumexp(values), rel=1e-5, abs=1e-4)
     np.testing.assert_allclose(scores, special.softmax(values), atol=1e-5)
 
 
@@ -46,7 +59,7 @@ def test_transpose(rows, columns, left):
         np.random.default_rng(0).random((rows, columns + left), f32),
         np.zeros((columns + 1, rows + 3), f32),
     )
-    transpose(source, left, target, 2, rows, columns)
+    from_python(transpose)(source, left, target, 2, rows, columns)
     np.testing.assert_array_equal(target, np.pad(source[:, left:].T, ((0, 1), (2, 1))))
 
 
@@ -119,11 +132,27 @@ def test_location_fit(count):
     rng = np.random.default_rng(count)
     spectra, prior = random_spectra(rng, count, 50, 3), rng.normal(0, 2, (3, 50)).astype(f32)
     stft = equations.to_stft(spectra)
-    evidence, statistics = spatial.locate(stft, prior, 1, np.sqrt(count - 1))
+    evidence, _ = spatial.locate(stft, prior, 1, np.sqrt(count - 1))
     for k in range(3):
         wanted = equations.angular_gaussian_odds(spectra[..., k], special.expit(prior[k]), floors.SHAPE_LOADING)
         np.testing.assert_allclose(evidence[k], wanted, atol=1e-3)
-    np.testing.assert_allclose(spatial.score(stft, statistics, np.sqrt(count - 1)), evidence, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 3, 6])
+def test_location_fit_in_a_stream(count):
+    rng = np.random.default_rng(count)
+    spectra, prior = random_spectra(rng, count, 48, 3), rng.normal(0, 2, (3, 48)).astype(f32)
+    statistics = spatial.new_statistics(3, count)
+    start = statistics.shapes[0].copy()
+    evidence, beam = spatial.follow(equations.to_stft(spectra), prior, 0.2 * np.sqrt(count - 1), 2.0, statistics, 4)
+    for k in range(3):
+        wanted, covariances = equations.running_location_fit(
+            spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING
+        )
+        np.testing.assert_allclose(evidence[k], wanted, atol=2e-3)
+        np.testing.assert_allclose(statistics.covariances[k], covariances, rtol=2e-3, atol=2e-3)
+    last = spatial.beamform(equations.to_stft(spectra), statistics, 2.0)
+    np.testing.assert_allclose(beam[..., -4:], last[..., -4:], atol=1e-5)
 
 
 @pytest.mark.parametrize("count", [2, 4])
@@ -131,7 +160,7 @@ def test_beamformer_is_mvdr_for_a_point_source_and_a_plain_sum_without_noise(cou
     rng = np.random.default_rng(count)
     spectra, root = random_spectra(rng, count, 20, 1), random_spectra(rng, count, 3 * count)
     stft, covariance = equations.to_stft(spectra), root @ root.conj().T / count
-    statistics = spatial.new_statistics(stft)
+    statistics = spatial.new_statistics(1, count)
     for speech, noise, wanted in (
         (np.ones((count, count)), covariance, equations.mvdr(spectra[..., 0], covariance)),
         (covariance, 0 * covariance, spectra[..., 0].mean(0)),

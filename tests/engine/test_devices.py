@@ -14,7 +14,9 @@ from lhotse_enh import Enhance
 from lhotse_enh.audio import clocks
 from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.audio.offsets import synchronised
+from lhotse_enh.diarization.diarizer import diarize
 from lhotse_enh.simulation.rooms import random_room
+from recipes.common.speakers import diarization_errors
 from tests.corpora import save
 from tests.scenes import EXTRACTORS, RATE, enhanced, fidelity, hiss, noisy, voice
 
@@ -140,6 +142,17 @@ def test_recorders_that_started_apart_are_brought_together(seconds):
     both = slice(58 * RATE, 60 * RATE)
     assert abs(clocks.lag(moved[0, both], moved[2, both])) < 0.04 * RATE
     assert abs(clocks.lag(moved[2, both], moved[3, both])) < 10
+
+
+@pytest.mark.parametrize("devices", [2, 6])
+def test_speakers_are_found_on_devices_with_clocks_of_their_own(devices):
+    turns = [Turn(f"voice{index % 2}", 5 * index + 0.5, 5 * index + 4.5) for index in range(6)]
+    sources = np.zeros((2, 31 * RATE))
+    for index, turn in enumerate(turns):
+        sources[index % 2, round(turn.start * RATE) :][: 4 * RATE] = voice(index % 2)
+    audio = scattered(devices, sources, lags=(0, 6000, -420, 150), drifts=(0, 90e-6, -60e-6, 30e-6))[0]
+    errors = diarization_errors(turns, diarize(Excerpt.whole(audio, RATE)))
+    assert errors.counted_right and errors.cells()[0] < 8
 
 
 def test_a_call_and_an_array_are_left_as_they_are():

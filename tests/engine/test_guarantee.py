@@ -5,43 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
-from scipy.signal import lfilter
 
-from lhotse_enh import DolphinFbankConfig, OnlineDolphinFbank
 from lhotse_enh.analysis import planner
 from lhotse_enh.analysis.plan import Span
 from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.engine import mixing, offline
 from lhotse_enh.methods.dolphin_net import DolphinNet
+from tests.faults import alone, broken, mishaps
 from tests.scenes import EXTRACTORS, RATE, desk, enhanced, fidelity, hiss, level, lost, voice
 
 each_method = pytest.mark.parametrize("extractor", EXTRACTORS.values(), ids=EXTRACTORS)
 NETWORK = EXTRACTORS["dolphin-net"]
-FAULTS = {  # a microphone's samples in, what is left of them out
-    "dead": lambda row: 0 * row,
-    "stuck": lambda row: 0 * row + 0.1,
-    "20 dB down": lambda row: 0.1 * row,
-    "10 dB down": lambda row: 0.3 * row,
-    "20 dB up": lambda row: 10 * row,
-    "inverted": lambda row: -row,
-    "hiss": lambda row: hiss(len(row), 0.05, 3),
-    "rumble": lambda row: row + lfilter([1], [1, -0.97], hiss(len(row), 0.1, 3)),
-    "crackle": lambda row: row * np.repeat(hiss(len(row) // 500 + 1, 1, 3) > -0.5, 500)[: len(row)],
-    "2 ms late": lambda row: np.roll(row, 32),
-    "10 ms late": lambda row: np.roll(row, 160),
-}
-
-
-def alone(count=2, seconds=6, seat=0):
-    clean = desk(count).place(voice(0, seconds), seat)
-    return clean + hiss(clean.shape), clean[0]
-
-
-def broken(audio, channel, fault, start, stop):
-    audio, part = audio.copy(), slice(round(start * RATE), round(stop * RATE))
-    audio[channel, part] = FAULTS[fault](audio[channel])[part]
-    return audio
 
 
 def whats(record, kind="fallbacks"):
@@ -50,19 +24,9 @@ def whats(record, kind="fallbacks"):
 
 @each_method
 @settings(max_examples=20, deadline=None, derandomize=True)
-@given(
-    st.sampled_from([2, 3, 4, 8]),
-    st.integers(0, 7),
-    st.lists(
-        st.tuples(st.integers(0, 6), st.sampled_from(list(FAULTS)), st.floats(0, 5), st.floats(0.05, 6)),
-        min_size=1,
-        max_size=3,
-    ),
-)
-def test_a_lone_talker_outlasts_random_faults(extractor, count, spared, faults):
-    audio, talker = alone(count)
-    for channel, fault, start, length in faults:
-        audio = broken(audio, (spared + 1 + channel % (count - 1)) % count, fault, start, start + length)
+@given(mishaps())
+def test_a_lone_talker_outlasts_random_faults(extractor, mishap):
+    audio, talker = mishap
     assert lost(extractor.enhance(audio, RATE), talker) <= 0.05
 
 
@@ -220,13 +184,3 @@ def test_talkers_come_apart_and_add_up_to_the_stream():
     first, second = mixing.by_talker(pieces, excerpt.stop).values()
     assert fidelity(first, parts[0][0] + parts[2][0]) > 8 and fidelity(second, parts[1][0]) > 8
     np.testing.assert_allclose(first + second, np.concatenate(list(mixing.waveform(pieces, excerpt.stop))), atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("channel", "fault"), [(0, "dead"), (1, "dead"), (1, "20 dB down"), (1, "10 ms late"), (0, "inverted")]
-)
-def test_live_audio_outlasts_a_fault(channel, fault):
-    (audio, talker), online = alone(), OnlineDolphinFbank(DolphinFbankConfig(), keep_audio=True)
-    online.accept_waveform(RATE, broken(audio, channel, fault, 3, 6))
-    online.input_finished()
-    assert lost(online.take_audio(), talker) <= 0.05

@@ -12,18 +12,20 @@ def test_a_tiny_race(tmp_path, heard):
     arguments = ("--scene", two_talkers(tmp_path / "desk"), "first", "--picture", tmp_path / "peers.png")
     report, _ = run(main, tmp_path, *arguments)
     assert "python -m recipes.peers --scene desk first --picture peers.png\n" in report
-    for name in ("AuxIVA", "cACGMM beamformer", "dolphin", "factorial", "dolphin-net"):
+    for name in ("AuxIVA", "WPE + AuxIVA", "cACGMM beamformer", "dolphin", "factorial", "dolphin-net, live"):
         ((wav2vec2, whisper, speed, memory),) = rows(report, name)
         assert wav2vec2 == whisper == "33.3 (0.0 to 50.0)"
         assert float(speed) >= 0 and float(memory) > 0
-    assert len(heard) == 2 * 6 * 2  # of a separator's outputs, only the target
+    assert len(heard) == 2 * 9 * 2  # of a separator's outputs, only the target
     assert (tmp_path / "peers.png").read_bytes().startswith(b"\x89PNG")
     assert run(main, tmp_path, *arguments) == (report, [])
     partial, stages = run(main, tmp_path, *arguments, "--scene", tmp_path / "desk", "last", "--finished-only")
     assert (stages, [row[0] for row in rows(partial, "dolphin")]) == ([], [whisper, "not run"])
 
 
-@pytest.mark.parametrize("separator", [others.AuxIva(), others.MaskBeamformer()], ids=repr)
+@pytest.mark.parametrize(
+    "separator", [others.AuxIva(), others.AfterWpe(others.AuxIva()), others.MaskBeamformer()], ids=repr
+)
 def test_the_separators_separate(separator):
     rng = np.random.default_rng(0)
     sources = rng.normal(size=(2, 48000)) * np.repeat(rng.random((2, 12)) ** 4, 4000, axis=1)

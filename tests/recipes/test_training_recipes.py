@@ -1,3 +1,7 @@
+import itertools
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -5,7 +9,11 @@ from click.testing import CliRunner
 from lhotse_enh import make_extractor
 from lhotse_enh.kaldi import read_diag_gmm
 from lhotse_enh.training import Model
+from recipes.common.judges import JUDGES
+from recipes.gains.__main__ import main as gains
 from recipes.gmm.__main__ import main as gmm
+from recipes.network import training
+from recipes.network.__main__ import BATCH_SECONDS, PARTS
 from recipes.network.__main__ import main as network
 from recipes.speed import interfaces
 from recipes.speed.__main__ import main as speed
@@ -56,10 +64,24 @@ def test_fine_tuning_goes_on_from_the_bundled_weights(run, corpora, tmp_path):
     assert first.stdout.endswith(run(network, *arguments).stdout)
 
 
-def test_a_new_tracker_network_trains_in_runs(run, corpora, tmp_path):
-    run(network, *corpora, "--clips", 8, "--minutes", 0.005, "--runs", 2, "--part", "presence", "--start", "new")
-    rows = (tmp_path / "RESULTS.md").read_text().splitlines()[-2:]
-    assert all(0 < float(row.split("|")[4]) < 1 for row in rows)
+@pytest.mark.parametrize("live", [(), ("--live",)])
+@pytest.mark.parametrize("part", ["network", "presence"])
+def test_training_from_random_weights_lowers_the_loss(run, corpora, tmp_path, monkeypatch, part, live):
+    kind, settings = PARTS[part]
+    monkeypatch.setitem(PARTS, part, (kind, replace(settings, width=32, hidden=32, depth=1)))
+    monkeypatch.setitem(BATCH_SECONDS, "cpu", 4)
+    monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=itertools.count().__next__))  # a second a step
+    options = "--clips", 8, "--minutes", 0.4, "--runs", 2, "--rate", 0.03, "--part", part, "--start", "new"
+    run(network, *corpora, *options, *live)
+    first, last = (row.split("|") for row in (tmp_path / "RESULTS.md").read_text().splitlines()[-2:])
+    assert float(last[6]) < 0.97 * float(first[5])
+
+
+def test_a_gentler_mask_is_scored_beside_the_default(run, corpora, monkeypatch):
+    monkeypatch.setitem(JUDGES, "wav2vec2", lambda waves: [f"{'loud ' * int(200 * wave.std())}end" for wave in waves])
+    report = run(gains, *corpora, "--try", 1, 0.02, "--try", 0, 1, "--judge", "wav2vec2").stdout
+    hard, untouched = (float(row.split("|")[3]) for row in report.splitlines()[-2:])
+    assert hard != untouched
 
 
 def test_speed_reports_every_row(run, monkeypatch):
@@ -67,6 +89,6 @@ def test_speed_reports_every_row(run, monkeypatch):
     monkeypatch.setattr(interfaces, "MICROPHONES", (3,))
     monkeypatch.setattr(interfaces, "_LIVE_SECONDS", 1.0)
     monkeypatch.setattr(interfaces, "LEAST_SECONDS", 40.0)
-    report = run(speed, "--doors", 10, "--em", 5000).stdout
+    report = run(speed, "--interfaces", 10, "--em", 5000).stdout
     for row in ("AuxIVA", "dolphin-direct, auto", "streaming, dolphin", "`adapt`", "scikit-learn", "Kaldi"):
         assert f"| {row} " in report

@@ -126,3 +126,40 @@ def weighted_prediction_error(spectra, taps, delay, quiet, loading):
     cross = sum(weights[t] * np.outer(past[t], spectra[:, t].conj()) for t in range(frames))
     filters = np.linalg.solve(matrix + loading * matrix.diagonal().mean() * np.eye(count * taps), cross)
     return np.array([spectra[:, t] - filters.conj().T @ past[t] for t in range(frames)]).T
+
+
+def running_location_fit(x, prior, shapes, weight, step, memories, loading):
+    """One bin's (channels, frames) in a stream. Returns the evidence, and both classes' covariances at the end."""
+    count, evidence = len(x), np.zeros(x.shape[1])
+    shapes, covariances = shapes.copy(), np.zeros_like(shapes)
+    for first in range(0, x.shape[1], step):
+        models = [shape / shape.trace().real * count + loading * np.eye(count) for shape in shapes]
+        for source in range(2):
+            shapes[source] *= 1 - step / memories[source]
+            covariances[source] *= 1 - step / memories[source]
+        for t in range(first, first + step):
+            forms = [np.vdot(x[:, t], np.linalg.solve(model, x[:, t])).real for model in models]
+            scores = [-count * math.log(form) - np.linalg.slogdet(m)[1] for form, m in zip(forms, models, strict=True)]
+            evidence[t] = np.clip(weight * (scores[0] - scores[1]), -8, 8)
+            mask = 1 / (1 + math.exp(-prior[t] - evidence[t]))
+            for source, share in enumerate((mask, 1 - mask)):
+                covariances[source] += share**2 * np.outer(x[:, t], x[:, t].conj())
+                shapes[source] += share**2 / forms[source] * np.outer(x[:, t], x[:, t].conj())
+    return evidence, covariances
+
+
+def running_prediction_error(x, taps_after, lesson, memory, delay, quiet, loading):
+    """One bin's (channels, frames), each ``lesson`` frames filtered by the solution for all the earlier ones."""
+    (count, frames), most = x.shape, taps_after(memory)
+    past = np.vstack([np.pad(x, ((0, 0), (delay + tap, 0)))[:, :frames] for tap in range(most)])
+    out, r, p = x.copy(), np.zeros((count * most, count * most)), np.zeros((count * most, count))
+    for first in range(0, frames, lesson):
+        now, size = slice(first, first + lesson), count * taps_after(first)
+        if size:
+            loaded = r[:size, :size] + loading * r[:size, :size].trace().real / size * np.eye(size)
+            out[:, now] -= np.linalg.solve(loaded, p[:size]).conj().T @ past[:size, now]
+        power = (np.abs(x[:, now]) ** 2).sum(0)
+        weighted = past[:, now] / np.sqrt(power + quiet * power.mean())
+        r = (1 - lesson / memory) * r + weighted @ past[:, now].conj().T
+        p = (1 - lesson / memory) * p + weighted @ x[:, now].conj().T
+    return out

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soxr
 from lhotse import CutSet, Fbank, Mfcc, MfccConfig, Recording, Spectrogram, WhisperFbank, load_manifest, validate
 from lhotse.kaldi import export_to_kaldi
 
@@ -25,10 +26,10 @@ def test_any_extractor_runs_on_the_enhanced_audio(tmp_path, name):
     validate(stored, read_data=True)
     (in_memory, _) = EnhanceFeatures(DolphinFbank(), features=after)(cuts)
     np.testing.assert_allclose(in_memory.load_features(), stored[0].load_features(), atol=1e-4)
-    audio = Enhance(DolphinFbank())(cuts)[0].resample(stored[0].sampling_rate)
-    assert stored[0].features.type == after.name
-    error = np.abs(stored[0].load_features() - audio.compute_features(after))
-    assert error.mean() < 0.2 if "8 kHz" in name else error.max() < 1e-3  # lhotse resamples with another filter
+    audio, rate = Enhance(DolphinFbank())(cuts)[0].load_audio()[0], stored[0].sampling_rate
+    assert stored[0].features.type == after.name and rate == (8000 if "8 kHz" in name else 16000)
+    wanted = after.extract(soxr.resample(audio, 16000, rate)[None], rate)
+    np.testing.assert_allclose(stored[0].load_features(), wanted, atol=1e-3)
     with pytest.raises(InputError, match=r"other settings \(features\)"):
         EnhanceFeatures(DolphinFbank(), tmp_path / "out", features=Fbank())(cuts)
 

@@ -1,0 +1,83 @@
+"""Which of a stream's microphones to use now."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lhotse_enh.audio import changes, microphones
+from lhotse_enh.audio.block import FRAME, Block
+from lhotse_enh.audio.repair import Repair, at_unit_level, untouched
+from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.dsp.stft import MAX_CHANNELS
+
+WINDOW = 60 * FRAME  # samples by which microphones are judged, and for which one that jumped is left out
+_SPEECH = 16  # frames of it between two verdicts; on noise alone, even an array's microphones may seem unrelated
+_OPPOSED = -0.5  # the correlation below which a channel joins a sum inverted, lest it cancel the others
+_SOONEST, _LATEST = SAMPLING_RATE // 4, SAMPLING_RATE  # samples between two verdicts
+
+
+@dataclass(frozen=True)
+class Choice:
+    array: Repair  # the microphones that a method gets; a lone one stands twice
+    summed: bool  # they are no array, so it gets their sum
+    heeded: tuple[Repair, ...]  # whose speech must come out: the array or the sum's first row, then any other rows
+
+    @property
+    def key(self) -> tuple:
+        """Equal where what has been learnt of the array still holds."""
+        return () if self.summed or len(self.array.rows) == 1 else self.array.rows
+
+
+class Watch:
+    """Judges the microphones as speech comes in, and leaves one out at once if its level jumps."""
+
+    def __init__(self, num_channels: int) -> None:
+        self._verdict = microphones.Verdict([untouched(num_channels)], {})
+        self._doubted = np.zeros(num_channels, int)  # until which position
+        self._speech, self._judged = _SPEECH // 2, 0
+        self.choice = self._choose(0, lambda: np.zeros((num_channels, 1), np.float32))
+
+    def heard_speech(self, frames: int) -> None:
+        self._speech += frames
+
+    def update(self, powers: np.ndarray, now: int, recent: Callable[[], np.ndarray]) -> None:
+        """With all channels' band powers up to position ``now``. ``recent`` reads the last ``WINDOW`` samples."""
+        levels, faults = changes.low_levels(powers).mean(1), self._verdict.faults
+        risen = bool(faults) and levels[list(faults)].max() > np.delete(levels, list(faults)).max() + changes.STEP
+        revived = risen and (now >= self._judged + _SOONEST or faults[int(levels.argmax())] == microphones.DEAD)
+        sure = self._speech >= _SPEECH or revived
+        if judged := sure or now >= self._judged + min(_LATEST, self._judged + _SOONEST):
+            block = Block.of(recent())
+            verdict = microphones.inspect(block, slice(0, len(block.centres)), np.arange(len(levels)))
+            self._verdict = verdict if sure or len(verdict.arrays) == 1 else self._verdict
+            self._speech, self._judged = 0, now
+        lead = self._lead
+        offsets = levels[lead.channels] + 20 * np.log10(np.abs(lead.gains))
+        if np.ptp(offsets) > changes.STEP:
+            jumped = np.abs(offsets - (np.median(offsets) if len(offsets) > 2 else offsets[::-1])) > changes.STEP
+            self._doubted[lead.channels[jumped]] = now + WINDOW
+        if judged or self.choice.summed or self._doubted.max() >= now - FRAME * powers.shape[2]:
+            self.choice = self._choose(now, recent)
+
+    @property
+    def _lead(self) -> Repair:
+        return max(self._verdict.arrays, key=lambda array: len(array.rows))
+
+    def _choose(self, now: int, recent: Callable[[], np.ndarray]) -> Choice:
+        lead, count = self._lead, len(self._doubted)
+        working = np.setdiff1d(np.arange(count), list(self._verdict.faults))
+        steady = np.flatnonzero(self._doubted[lead.channels] <= now)
+        if len(lead.rows) > 1 and len(steady) > 1:
+            used = steady[np.arange(size := min(len(steady), MAX_CHANNELS)) * len(steady) // size]
+            array = Repair(count, lead.channels[used], lead.gains[used])
+            return Choice(array, False, (array, *_plain(count, np.setdiff1d(working, lead.channels))))
+        audio = at_unit_level(np.ascontiguousarray(recent()[working, -_SOONEST:]))[0]
+        products = audio @ audio.T
+        cancels = products[0] < _OPPOSED * np.sqrt(products[0, 0] * products.diagonal())
+        heeded = *_plain(count, working[:1]), *_plain(count, working[1:])
+        return Choice(Repair(count, working, np.where(cancels, -1.0, 1.0)), True, heeded)
+
+
+def _plain(num_channels: int, rows: np.ndarray) -> list[Repair]:
+    return [Repair(num_channels, rows, np.ones(len(rows)))] if len(rows) else []

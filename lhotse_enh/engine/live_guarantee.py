@@ -1,0 +1,65 @@
+"""The guarantee on a stream: while speech goes missing, the microphone that hears it best makes up for it."""
+
+import numpy as np
+
+from lhotse_enh.analysis.presence import LIVE_FRAMES, LivePresence, Presence
+from lhotse_enh.audio.block import FRAME, NUM_BANDS
+from lhotse_enh.audio.repair import Repair
+from lhotse_enh.dsp import floors, maps
+from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.engine.loss import MASK_FLOOR, SYLLABLE, Expected, clearest_row
+from lhotse_enh.methods.base import Estimate
+
+_MOST_OWED = 3 * SYLLABLE  # so many kept frames end the longest rescue
+_LOUDEST = 1e6  # the output's level against that of microphones that are silent
+_SPOKEN = 2 * SYLLABLE  # kept frames after which a given target is known to talk
+
+
+class LiveGuarantee:
+    """Listens to some microphones, and holds the output against their speech."""
+
+    def __init__(self) -> None:
+        self._listener = LivePresence()
+        self._presence: Presence | None = None  # of the last frames
+        self._end = self._checked = 0  # the positions up to which frames have been heard, and counted
+        self._owed = self._kept = 0  # frames: lost less kept, of late; and kept, ever
+        self._rescuing = False
+        self.clearest = 0  # the row that hears the newest speech best
+
+    def hear(self, powers: np.ndarray, level: float, microphones: Repair, end: int) -> Presence:
+        """With all channels' next (channels, bands, frames) powers, which had that ``level`` and reach to ``end``."""
+        powers, count = powers[microphones.channels], powers.shape[2]
+        shares = microphones.gains**2 * (level**2 / len(powers))
+        self._presence, self._end = self._listener(np.tensordot(shares, powers, 1)), end
+        self.clearest = int(microphones.channels[clearest_row(powers, self._presence.mask[:, -count:])])
+        return self._presence
+
+    def missing(self, estimate: Estimate, level: float, centres: np.ndarray, unwanted: bool) -> np.ndarray | None:
+        """The (bands, frames) gains with which the clearest microphone must join an estimate's frames, if it must.
+
+        The estimate has the amplitude ``level``. ``unwanted`` says that the speech comes from elsewhere than asked.
+        """
+        if (presence := self._presence) is None:
+            return None
+        first, stop = (
+            min(max(LIVE_FRAMES - (self._end - position) // FRAME, 0), LIVE_FRAMES)
+            for position in (self._checked, int(centres[-1]))
+        )
+        self._checked, frames = self._end - (LIVE_FRAMES - stop) * FRAME, slice(first, stop)
+        speaking = presence.speaking[frames]
+        if not (self._rescuing or speaking.any()):
+            return None
+        output = estimate.band_powers(NUM_BANDS) * f32(min(level / self._listener.level, _LOUDEST) ** 2)
+        places = (centres - self._end) / FRAME + LIVE_FRAMES - 0.5
+        on_frames = maps.at_frames(output, np.interp(np.arange(first, stop), places, np.arange(len(places))))
+        kept = int((speaking & Expected.of(presence).met_by(on_frames, frames)).sum())
+        self._kept += kept * (not unwanted)
+        lost = int(speaking.sum()) - kept
+        if unwanted and self._kept >= _SPOKEN:
+            self._owed = lost = 0
+        self._owed = min(max(self._owed + lost - kept, 0), _MOST_OWED)
+        self._rescuing = self._owed >= (1 if self._rescuing else SYLLABLE)
+        if not self._rescuing:
+            return None
+        mask = maps.at_frames(maps.smooth(presence.mask, 1).clip(MASK_FLOOR, 1), places)
+        return (mask - np.sqrt(output / (maps.at_frames(presence.powers, places) + f32(floors.POWER)))).clip(0)

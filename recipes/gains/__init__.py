@@ -1,0 +1,1 @@
+"""Choosing how hard dolphin-net suppresses, on validation data."""

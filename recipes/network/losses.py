@@ -1,0 +1,143 @@
+"""The networks' losses. What lies between the stages is the product's own code, and passes no gradient.
+
+Maps are (batch, bins or bands, frames).
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lhotse_enh.dsp import dereverb, floors, mel, spatial
+from lhotse_enh.dsp.conditioning import LEVEL_MEMORY, Conditioner
+from lhotse_enh.dsp.running import RunningMean
+from lhotse_enh.methods.base import Steered
+from lhotse_enh.methods.dolphin_net import STEP, DolphinNet, final_terms
+from lhotse_enh.nn.context import WHOLE, Context, Past
+from lhotse_enh.nn.networks import STACK, MaskNetwork, PresenceNetwork, Stage
+from recipes.common.judges import precision
+from recipes.network.mixer import Batch
+
+_LOST_SPEECH = 2.5  # how much more it costs than noise that is left: large recognisers mind artefacts most
+_WITH_WPE = 0.9  # the share of the mixtures that are dereverberated, as by default
+
+
+@functools.cache
+def _window(length: int, device: torch.device) -> Tensor:
+    window = torch.hann_window(length, device=device)
+    return window / window.norm()
+
+
+@functools.cache
+def _bands(num_bins: int, num_bands: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    return tuple(torch.from_numpy(make(num_bins, num_bands)).to(device) for make in (mel.pooling, mel.spreading))
+
+
+def stft(audio: Tensor, length: int, shift: int) -> Tensor:
+    window = _window(length, audio.device)
+    spectra = torch.stft(audio.flatten(0, -2), length, shift, window=window, pad_mode="constant", return_complex=True)
+    return spectra.unflatten(0, audio.shape[:-1])
+
+
+def _power(spectra: Tensor) -> Tensor:
+    return spectra.real.square() + spectra.imag.square()
+
+
+def _each(function: Callable, *columns: Iterable) -> list:
+    """The kernels release the interpreter's lock."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(function, *columns))
+
+
+def _run(stage: Stage, maps: Tensor, state: Tensor | float, context: Context) -> tuple[Tensor, Tensor]:
+    """In bfloat16 while it learns, where that is faster."""
+    fast = torch.is_grad_enabled() and (maps.is_cuda or precision() == torch.bfloat16)
+    with torch.autocast(maps.device.type, torch.bfloat16, enabled=fast):
+        result, state = stage(maps, state, context)
+    return result.float(), state
+
+
+def _heard(method: DolphinNet, live: bool, audio: np.ndarray, chance: float) -> tuple[Steered, np.ndarray]:
+    """One mixture as the engine would hand it over, and the level that each frame had."""
+    framing, count = method.framing, len(audio)
+    frames = framing.steer(audio, np.zeros(count), framing.num_frames(audio.shape[1]) // STEP * STEP)
+    levels, thorough = np.ones(frames.shape[3], np.float32), not live and count > 2 and chance < _WITH_WPE / 2
+    if live:
+        condition = Conditioner(framing, count, chance < _WITH_WPE)
+        steps = [np.ascontiguousarray(step) for step in np.split(frames, len(levels) // STEP, 3)]
+        levels *= np.repeat([condition(step) for step in steps], STEP).clip(1e-4)
+        frames = np.concatenate(steps, 3)
+    elif chance < _WITH_WPE:
+        dereverb.dereverberate(frames, framing, thorough)
+    return Steered(frames, np.zeros(len(levels), bool), thorough=thorough), levels
+
+
+def enhance(network: MaskNetwork, mixtures: Tensor, live: bool, chances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(batch, microphones, samples) to the enhanced spectra, the first stage's log odds, and the delay-and-sum."""
+
+    def stacked(arrays: Iterable[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(list(arrays))).to(mixtures.device)
+
+    def locate(steered: Steered, first: np.ndarray) -> tuple:
+        return method.locate(steered, first, spatial.new_statistics(*steered.stft.shape[:2]) if live else None)
+
+    method, context = DolphinNet(network, 0.0, None, True), Past(STEP // STACK) if live else WHOLE
+    heard = _each(functools.partial(_heard, method, live), mixtures.cpu().numpy(), chances.tolist())
+    steered, levels = [each for each, _ in heard], stacked(each for _, each in heard)[:, None]
+    seen = stacked(_each(method.steered_maps, (each.stft for each in steered)))
+    first, state = _run(network.prior, seen, 0.0, context)
+    first = first[:, 0]
+    located = _each(locate, steered, first.detach().contiguous().cpu().numpy())
+    beam, evidence, seen, band_levels = (stacked(each[part] for each in located) for part in range(4))
+    second = _run(network.refine, seen, state, context)[0]
+    spread = _bands(beam.shape[1], network.settings.num_bands, mixtures.device)[1]
+    offset, trust, peaks = (spread @ term for term in final_terms(first, second.transpose(0, 1), band_levels))
+    gains = levels * torch.sigmoid(offset + trust * evidence + peaks * (beam.square().sum(2) + floors.POWER).log())
+    summed = levels * torch.complex(*stacked(each.stft.mean(1) for each in steered).unbind(2))
+    return torch.complex(beam[:, :, 0] * gains, beam[:, :, 1] * gains), first, summed
+
+
+def _mask_loss(logits: Tensor, wanted: Tensor, rest: Tensor, pool: Tensor) -> Tensor:
+    wanted, rest = pool @ _power(wanted), pool @ _power(rest)
+    total = wanted + rest + floors.POWER
+    return torch.nn.functional.binary_cross_entropy_with_logits(logits, wanted / total, total**0.15)
+
+
+def mask_loss(network: MaskNetwork, batch: Batch, live: bool) -> tuple[Tensor, Tensor]:
+    """The loss to train on, and its part that compares designs: compressed band power at a recogniser's resolution."""
+    framing, device = (network.framing.length, network.framing.shift), batch.mixture.device
+    enhanced, first, summed = enhance(network, batch.mixture, live, batch.chances)
+    audio = torch.istft(enhanced, *framing, window=_window(framing[0], device))
+    heard, wanted = stft(audio, 512, 160), stft(batch.target[:, : audio.shape[1]], 512, 160)
+    level = _power(wanted).mean((1, 2), keepdim=True) + 0.02
+    heard_power, wanted_power = _power(heard) / level + 1e-5, _power(wanted) / level + 1e-5
+    pool = _bands(257, 64, device)[0]
+    tilt = torch.linspace(0.7, 1.5, 64, device=device)[:, None]  # consonants are quiet and matter as much
+    gap = tilt * ((pool @ heard_power) ** 0.15 - (pool @ wanted_power) ** 0.15)
+    bands = (gap.square() * torch.where(gap < 0, _LOST_SPEECH, 1.0)).mean((1, 2))
+    ours, theirs = (torch.exp(0.15 * each.log()) for each in (heard_power, wanted_power))
+    bins = (ours - theirs).square().mean((1, 2))
+    phases = (_power(heard * (ours * heard_power.rsqrt()) - wanted * (theirs * wanted_power.rsqrt())) / level).mean(
+        (1, 2)
+    )
+    target = stft(batch.target, *framing)[..., : first.shape[-1]]
+    prior = _mask_loss(first, target, summed - target, _bands(target.shape[1], first.shape[1], device)[0])
+    return (bands + 0.5 * bins + 0.15 * phases + 1e-3).sqrt().mean() + 0.1 * prior, bands.sqrt().mean()
+
+
+def presence_loss(network: PresenceNetwork, batch: Batch, live: bool) -> tuple[Tensor, Tensor]:
+    framing = network.framing.length, network.framing.shift
+    spectra, talkers = stft(batch.mixture, *framing), stft(batch.talkers, *framing)
+    pool = _bands(spectra.shape[2], network.settings.num_bands, spectra.device)[0]
+    powers = _power(spectra).mean(1)
+    if live:
+        mean = RunningMean(LEVEL_MEMORY / framing[1] / STEP)
+        steps = powers.split(STEP, 2)
+        powers = torch.cat([step / (mean.add(step.mean((1, 2), keepdim=True)) + 1e-20) for step in steps], 2)
+    levels = 0.3 * (pool @ powers + floors.POWER).log() + 1
+    logits = _run(network.stage, levels[:, None], 0.0, Past(STEP // STACK) if live else WHOLE)[0][:, 0]
+    loss = _mask_loss(logits, talkers, spectra[:, 0] - talkers, pool)
+    return loss, loss

@@ -1,0 +1,71 @@
+"""Whom a stream keeps."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from lhotse_enh import OnlineDolphinNetFbank
+from tests.conversations import conversation
+from tests.faults import alone, broken, mishaps
+from tests.scenes import RATE, desk, hiss, level, lost, voice
+from tests.streams import each_kind, stream
+
+
+def part(start, stop):
+    return slice(round(start * RATE), round(stop * RATE))
+
+
+@each_kind
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(mishaps())
+def test_a_lone_talker_outlasts_random_faults(kind, mishap):
+    audio, talker = mishap
+    assert lost(stream(kind, audio)[1], talker) <= 0.1  # half a second
+
+
+@each_kind
+@pytest.mark.parametrize("target", ["auto", "front"])
+@pytest.mark.parametrize(
+    ("channel", "fault"), [(0, "dead"), (1, "dead"), (1, "20 dB down"), (1, "10 ms late"), (0, "inverted")]
+)
+def test_speech_is_back_half_a_second_after_a_fault(kind, target, channel, fault):
+    audio, talker = alone(seat=2)
+    output = stream(kind, broken(audio, channel, fault, 3, 6), target=target)[1]
+    assert lost(output[part(3.5, 6)], talker[part(3.5, 6)]) <= 0.05
+
+
+@each_kind
+@pytest.mark.parametrize("microphones", [2, 4, 16])
+def test_everybody_who_takes_a_turn_is_kept(kind, microphones):
+    audio, turns = conversation(((0, 0, 0.5, 4), (1, 1, 4.6, 4), (0, 2, 8.7, 3), (1, 0, 11.8, 3)), microphones)
+    output = stream(kind, audio)[1]
+    for turn in turns:
+        assert lost(output[part(turn.start, turn.end)], audio[0, part(turn.start, turn.end)]) <= 0.1
+
+
+@each_kind
+def test_a_quiet_turn_after_a_loud_one(kind):
+    quiet = 0.1 * desk().place(voice(1), 1, 4, 8)
+    audio = desk().place(voice(0), 0, 0, 8) + quiet + hiss(quiet.shape, 3e-5)
+    assert lost(stream(kind, audio)[1][part(4.5, 8)], quiet[0, part(4.5, 8)]) <= 0.05
+
+
+@each_kind
+@pytest.mark.parametrize("floor", [0, 1e-4])
+def test_both_sides_of_a_call(kind, floor):
+    sides = np.stack([np.pad(voice(0), (0, 4 * RATE)), np.pad(voice(1), (4 * RATE, 0))])
+    output = stream(kind, sides + hiss(sides.shape, floor))[1]
+    assert max(lost(output, side) for side in sides) <= 0.05
+
+
+@each_kind
+def test_a_target_from_which_nobody_speaks_gives_no_silence(kind):
+    audio, talker = alone(seat=0)
+    assert lost(stream(kind, audio, target="front")[1], talker) <= 0.1
+
+
+@pytest.mark.parametrize(("target", "seat"), [("front", 2), ("first", 0)])
+def test_a_given_target_keeps_another_talker_out(target, seat):
+    ours, theirs = desk().place(voice(0), seat, 0, 8), desk().place(voice(1), 1, 4.2, 8)
+    output = stream(OnlineDolphinNetFbank, ours + theirs + hiss(ours.shape), target=target)[1]
+    assert lost(output, ours[0]) <= 0.05 and level(output[part(4.7, 8)], theirs[0, part(4.7, 8)]) < -10
