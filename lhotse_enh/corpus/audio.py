@@ -123,7 +123,12 @@ def _from_files(recording: Recording, wanted: list[int]) -> Read:
             )
         _warn_of_early_end(file)
     rows = _rows([channel for source in sources for channel in source.channels], wanted)
-    return lambda first, last: np.concatenate([file.read(first, last) for file in files])[rows]
+
+    def read(first: int, last: int) -> np.ndarray:
+        channels = [channel for file in files for channel in file.read(first, last)]
+        return np.stack([channels[row] for row in rows])
+
+    return read
 
 
 def _open(recording: Recording, sources: Sequence[AudioSource]) -> list[SourceFile]:

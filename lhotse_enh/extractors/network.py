@@ -17,13 +17,15 @@ class DolphinNetFbankConfig(ArrayConfig):
     :param gain_floor: the least amplitude gain after the beamformer; 1 leaves only the beamformer.
     :param noise_floor: dB below the target's mean power; noise is not taken further down.
     :param dereverberate: remove late reverberation first.
+    :param speech_floor: the least gain while the target talks, if that is more than ``gain_floor``.
     """
 
     gain_floor: float = 0.02
     noise_floor: float | None = 32.0
     dereverberate: bool = True
+    speech_floor: float = 0.1
 
-    RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1), "noise_floor": (0, 100)}
+    RANGES: ClassVar = ArrayConfig.RANGES | {"gain_floor": (0, 1), "speech_floor": (0, 1), "noise_floor": (0, 100)}
 
 
 class DolphinNetFbank(ArrayExtractor):
@@ -38,4 +40,4 @@ class DolphinNetFbank(ArrayExtractor):
 
         config = self.config
         network = cached(MaskNetwork.load, config.model)
-        return DolphinNet(network, config.gain_floor, config.noise_floor, config.dereverberate)
+        return DolphinNet(network, config.gain_floor, config.noise_floor, config.dereverberate, config.speech_floor)

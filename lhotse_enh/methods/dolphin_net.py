@@ -26,6 +26,8 @@ STEP = 4  # frames of a stream that are taken together; one more pair would put 
 _ROUNDS = 2  # of the location fit, as in training
 _THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
 _THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
+_NEAR = 8  # frames either way: a quarter of a second
+_TALKING = 0.03, 0.1  # the target's share of the amplitude near by, from surely silent to talking
 _EVENLY = f32(0.5)  # the weights of the first stage's log odds and of a guide's
 _AGREES = 0.3, 0.7  # the share of a guide's target that the network keeps, from overruled to believed
 _FLOOR = f32(floors.POWER)
@@ -45,7 +47,7 @@ class DolphinNet:
     gain_floor: float
     noise_floor: float | None
     dereverberate: bool
-    exponent: float = 1.0
+    speech_floor: float
     step = STEP
 
     @property
@@ -77,8 +79,24 @@ class DolphinNet:
             logits = _heeding(steered.guide, logits, beam)
         if steered.thorough:
             beam = mpdr.beamform(steered.stft, beam, maps.mask_gains(logits, floors.GAIN, 1.0))
-        gains = maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT if steered.thorough else self.exponent)
+            gains = maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT)
+        else:
+            gains, least = maps.mask_gains(logits, 0.0, 1.0), self._floors(first + second[0], located.levels)
+            gains *= 1 - least
+            gains += least
         return Estimate(beam, gains, level=located.gain)
+
+    def _floors(self, logits: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Each frame's least gain, from band log odds and log powers.
+
+        Beside the target's speech, a hole costs a recogniser more than some noise. Where the network is sure that the
+        target is silent there is nothing to spare, and another talker would be transcribed.
+        """
+        amplitudes = np.exp(f32(0.5) * levels)
+        kept, total = maps.smooth(
+            np.stack([(amplitudes * maps.mask_gains(logits, 0.0, 1.0)).sum(0), amplitudes.sum(0)]), _NEAR
+        )
+        return np.interp(kept / total, _TALKING, (self.gain_floor, max(self.speech_floor, self.gain_floor))).astype(f32)
 
     @property
     def _bands(self) -> Bands:

@@ -1,13 +1,11 @@
-"""Word errors under both kinds of recogniser, for several ways of turning the network's mask into gains."""
+"""Word errors under both kinds of recogniser, for several floors under dolphin-net's gains."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 import numpy as np
 
 from lhotse_enh import DolphinNetFbank, DolphinNetFbankConfig
-from lhotse_enh.methods.dolphin_net import DolphinNet
 from recipes.common.judges import JUDGES, RATE, WHISPER_SMALL, packed
 from recipes.common.report import PATH, recipe, table
 from recipes.common.stages import digest, stage
@@ -17,14 +15,7 @@ from recipes.network import corpora
 
 _LEGEND = """\
 Word error rates in percent, on {count} mixtures of each corpus, with target `front`. The references are model-labelled:
-each judge's own reading of the dry speech. A bin's gain is floor + (1 - floor) · mask^exponent."""
-
-
-class _Trial(DolphinNetFbank):
-    exponent = 1.0
-
-    def method(self) -> DolphinNet:
-        return replace(super().method(), exponent=self.exponent)
+each judge's own reading of the dry speech."""
 
 
 def error_rate(work: Path, judge: str, dry: list[np.ndarray], outputs: list[np.ndarray]) -> float:
@@ -38,7 +29,7 @@ def error_rate(work: Path, judge: str, dry: list[np.ndarray], outputs: list[np.n
 @recipe("gains")
 @click.option("--speech", required=True, multiple=True, type=PATH, help="As for recipes.network; a column each.")
 @click.option("--noise", required=True, multiple=True, type=PATH, help="As for recipes.network.")
-@click.option("--try", "trials", type=(float, float), multiple=True, required=True, metavar="EXPONENT FLOOR")
+@click.option("--try", "trials", type=(float, float), multiple=True, required=True, metavar="GAIN_FLOOR SPEECH_FLOOR")
 @click.option("--judge", "judges", type=click.Choice(list(JUDGES)), multiple=True, default=("wav2vec2", WHISPER_SMALL))
 @click.option("--model", type=PATH, help="Weights other than the bundled ones.")
 @click.option("--count", type=click.IntRange(1), default=44, show_default=True, help="Mixtures of each corpus.")
@@ -59,14 +50,14 @@ def main(
     noises = [audio for path in noise for audio in held_out(path, False)]
     scenes = [list(utterances(held_out(path, True), noises, count)) for path in speech]
     rows = []
-    for exponent, floor in trials:
-        extractor = _Trial(DolphinNetFbankConfig(target="front", gain_floor=floor, model=model))
-        extractor.exponent, rates = exponent, []
+    for floor, speech_floor in trials:
+        config = DolphinNetFbankConfig(target="front", gain_floor=floor, speech_floor=speech_floor, model=model)
+        extractor, rates = DolphinNetFbank(config), []
         for scene in scenes:
             outputs = [extractor.enhance(each.noisy, RATE) for each in scene]
             rates += [error_rate(work, judge, [each.dry for each in scene], outputs) for judge in judges]
-        rows.append((f"{exponent:g}", f"{floor:g}", *rates))
-    headers = ["Exponent", "Floor", *(f"{path.name}, {judge}" for path in speech for judge in judges)]
+        rows.append((f"{floor:g}", f"{speech_floor:g}", *rates))
+    headers = ["`gain_floor`", "`speech_floor`", *(f"{path.name}, {judge}" for path in speech for judge in judges)]
     return ["How hard to suppress", _LEGEND.format(count=count), table(headers, rows)]
 
 

@@ -84,7 +84,7 @@ def enhance(network: MaskNetwork, mixtures: Tensor, live: bool, chances: Tensor)
     def locate(steered: Steered, first: np.ndarray) -> tuple:
         return method.locate(steered, first, spatial.new_statistics(*steered.stft.shape[:2]) if live else None)
 
-    method, context = DolphinNet(network, 0.0, None, True), Past(STEP // STACK) if live else WHOLE
+    method, context = DolphinNet(network, 0.0, None, True, 0.0), Past(STEP // STACK) if live else WHOLE
     heard = _each(functools.partial(_heard, method, live), mixtures.cpu().numpy(), chances.tolist())
     steered, levels = [each for each, _ in heard], stacked(each for _, each in heard)[:, None]
     seen = stacked(_each(method.steered_maps, (each.stft for each in steered)))

@@ -48,7 +48,7 @@ def test_a_lone_talker_is_left_alone(name):
 @pytest.mark.parametrize("live", [False, True])
 @pytest.mark.parametrize("count", [2, 5])
 def test_what_is_trained_is_what_runs(count, live):
-    method = replace(DolphinNetFbank().method(), gain_floor=0, noise_floor=None, exponent=1)
+    method = replace(DolphinNetFbank().method(), gain_floor=0, noise_floor=None, speech_floor=0)
     mixture = noisy(count)[0][:, : 123 * 512] / noisy(count)[0].std()
     stft = method.framing.steer(mixture, np.zeros(count))
     steps = [np.ascontiguousarray(each) for each in np.split(stft, 31 if live else 1, 3)]
@@ -81,3 +81,14 @@ def test_bands_that_the_audio_lacks_are_left_out():
     assert maps.bands_in_use(powers) == 40
     powers[30:] = 1e-8
     assert maps.bands_in_use(powers) == 29
+
+
+def test_noise_is_left_under_speech_and_not_in_long_pauses():
+    clean = desk().place(voice(0), 2, 0, 7)
+    mixture = clean + hiss(clean.shape, 0.02)
+    gentle, hard = (
+        DolphinNetFbank().replace(target="front", speech_floor=floor, noise_floor=None).enhance(mixture, RATE)
+        for floor in (0.2, 0)
+    )
+    added, during, after = gentle - hard, slice(RATE, 3 * RATE), slice(5 * RATE, None)
+    assert added[during].std() > 0.001 and added[after].std() < 0.2 * added[during].std()

@@ -77,9 +77,9 @@ def test_training_from_random_weights_lowers_the_loss(run, corpora, tmp_path, mo
     assert float(last[6]) < 0.97 * float(first[5])
 
 
-def test_a_gentler_mask_is_scored_beside_the_default(run, corpora, monkeypatch):
+def test_each_floor_is_scored(run, corpora, monkeypatch):
     monkeypatch.setitem(JUDGES, "wav2vec2", lambda waves: [f"{'loud ' * int(200 * wave.std())}end" for wave in waves])
-    report = run(gains, *corpora, "--try", 1, 0.02, "--try", 0, 1, "--judge", "wav2vec2").stdout
+    report = run(gains, *corpora, "--try", 0, 0, "--try", 1, 1, "--judge", "wav2vec2").stdout
     hard, untouched = (float(row.split("|")[3]) for row in report.splitlines()[-2:])
     assert hard != untouched
 
