@@ -47,11 +47,13 @@ class Tracker:
         return self.talker.delays if self._fixed is None else self._fixed
 
     @property
-    def hears_others(self) -> bool:
-        """Whether the user named a direction, and the speech of the moment comes from another."""
+    def wanted(self) -> bool | None:
+        """Whether the speech of the moment comes from where the user wants it, or None if that cannot be told."""
         if self._fixed is None and not self._side:
-            return False
-        return self._source is not None and self._distinct and not same_place(self._source, self.delays, ONE_TALKER / 2)
+            return True
+        if self._source is not None and same_place(self._source, self.delays, ONE_TALKER / 2):
+            return True
+        return False if self._source is not None and self._distinct else None
 
     def update(self, spectra: np.ndarray, weights: np.ndarray) -> None:
         """With the next (microphones, frames, bins), and their (frames, bins) weights as speech."""

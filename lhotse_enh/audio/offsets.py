@@ -22,11 +22,19 @@ _BLOCK = 3000  # steps read at once
 _REMEMBERED = 64  # recordings
 
 _found: dict[tuple[int, int], np.ndarray] = {}  # by a recording's length and a checksum, since each of its cuts asks
+_last: tuple[object, object, np.ndarray] = None, None, np.zeros(1, int)
 
 
-def synchronised(recording: Excerpt) -> Excerpt:
-    """All channels on the first one's clock, silent where their recorder was not running."""
-    offsets = _offsets(recording)
+def synchronised(recording: Excerpt, source: object = None, channels: object = None) -> Excerpt:
+    """All channels on the first one's clock, silent where their recorder was not running.
+
+    Calls that follow each other for the very same ``source`` object and equal ``channels`` look only once.
+    """
+    global _last
+    last_source, last_channels, offsets = _last
+    if source is None or source is not last_source or channels != last_channels:
+        offsets = _offsets(recording)
+        _last = source, channels, offsets
     if not offsets.any():
         return recording
 

@@ -1,5 +1,6 @@
 """Which of a stream's microphones to use now."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ WINDOW = 60 * FRAME  # samples by which microphones are judged, and for which on
 _SPEECH = 16  # frames of it between two verdicts; on noise alone, even an array's microphones may seem unrelated
 _OPPOSED = -0.5  # the correlation below which a channel joins a sum inverted, lest it cancel the others
 _SOONEST, _LATEST = SAMPLING_RATE // 4, SAMPLING_RATE  # samples between two verdicts
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Watch:
         self._verdict = microphones.Verdict([untouched(num_channels)], {})
         self._doubted = np.zeros(num_channels, int)  # until which position
         self._speech, self._judged = _SPEECH // 2, 0
+        self._reported: set[tuple[int, str]] = set()
         self.choice = self._choose(0, lambda: np.zeros((num_channels, 1), np.float32))
 
     def heard_speech(self, frames: int) -> None:
@@ -52,6 +56,9 @@ class Watch:
             verdict = microphones.inspect(block, slice(0, len(block.centres)), np.arange(len(levels)))
             self._verdict = verdict if sure or len(verdict.arrays) == 1 else self._verdict
             self._speech, self._judged = 0, now
+            for row, reason in sorted(self._verdict.faults.items() - self._reported):
+                logger.warning("Leaving out channel %d from %.1f s: %s.", row, now / SAMPLING_RATE, reason)
+                self._reported.add((row, reason))
         lead = self._lead
         offsets = levels[lead.channels] + 20 * np.log10(np.abs(lead.gains))
         if np.ptp(offsets) > changes.STEP:

@@ -60,7 +60,8 @@ class Segment:
         excerpt = open_audio(
             self.cut, self.channels, self.offset, self.duration, math.inf if in_files else self.context
         )
-        excerpt = synchronised(excerpt).within(round(min(self.context * excerpt.sampling_rate, excerpt.num_samples)))
+        excerpt = synchronised(excerpt, self.cut.recording if in_files else None, channels_of(self.cut, self.channels))
+        excerpt = excerpt.within(round(min(self.context * excerpt.sampling_rate, excerpt.num_samples)))
         lead, length = excerpt.start / excerpt.sampling_rate, excerpt.num_samples / excerpt.sampling_rate
         turns = (
             replace(turn, start=max(turn.start + lead, 0), end=min(turn.end + lead, length)) for turn in self.turns

@@ -32,7 +32,11 @@ def covariance(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
         out[i, i] += dot(rows[i, i], weights)
         for j in range(i):
-            out[i, j] += complex(dot(rows[i, j], weights), dot(rows[j, i], weights))
+            real, imag, real_sum, imag_sum = rows[i, j], rows[j, i], f32(0), f32(0)
+            for frame in range(len(weights)):
+                real_sum += real[frame] * weights[frame]
+                imag_sum += imag[frame] * weights[frame]
+            out[i, j] += complex(real_sum, imag_sum)
             out[j, i] = out[i, j].conjugate()
 
 
@@ -79,8 +83,9 @@ def quadratic_form(rows: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> Non
     for i in range(len(rows)):
         add_scaled(out, matrix[i, i].real, rows[i, i])
         for j in range(i):
-            add_scaled(out, 2 * matrix[i, j].real, rows[i, j])
-            add_scaled(out, 2 * matrix[i, j].imag, rows[j, i])
+            real, imag, a, b = rows[i, j], rows[j, i], f32(2 * matrix[i, j].real), f32(2 * matrix[i, j].imag)
+            for frame in range(len(out)):
+                out[frame] += a * real[frame] + b * imag[frame]
     for frame in range(len(out)):
         out[frame] = max(out[frame], f32(0)) + f32(floors.POWER)
 

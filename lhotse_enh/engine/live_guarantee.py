@@ -22,7 +22,7 @@ class LiveGuarantee:
         self._listener = LivePresence()
         self._presence: Presence | None = None  # of the last frames
         self._end = self._checked = 0  # the positions up to which frames have been heard, and counted
-        self._owed = self._kept = 0  # frames: lost less kept, of late; and kept, ever
+        self._owed = self._kept = 0  # frames: lost less kept, of late; and kept of the target, ever
         self._rescuing = False
         self.clearest = 0  # the row that hears the newest speech best
 
@@ -34,10 +34,10 @@ class LiveGuarantee:
         self.clearest = int(microphones.channels[clearest_row(powers, self._presence.mask[:, -count:])])
         return self._presence
 
-    def missing(self, estimate: Estimate, level: float, centres: np.ndarray, unwanted: bool) -> np.ndarray | None:
+    def missing(self, estimate: Estimate, level: float, centres: np.ndarray, wanted: bool | None) -> np.ndarray | None:
         """The (bands, frames) gains with which the clearest microphone must join an estimate's frames, if it must.
 
-        The estimate has the amplitude ``level``. ``unwanted`` says that the speech comes from elsewhere than asked.
+        The estimate has the amplitude ``level``. ``wanted`` is the tracker's verdict on the speech.
         """
         if (presence := self._presence) is None:
             return None
@@ -53,9 +53,9 @@ class LiveGuarantee:
         places = (centres - self._end) / FRAME + LIVE_FRAMES - 0.5
         on_frames = maps.at_frames(output, np.interp(np.arange(first, stop), places, np.arange(len(places))))
         kept = int((speaking & Expected.of(presence).met_by(on_frames, frames)).sum())
-        self._kept += kept * (not unwanted)
+        self._kept += kept if wanted else 0
         lost = int(speaking.sum()) - kept
-        if unwanted and self._kept >= _SPOKEN:
+        if wanted is False and self._kept >= _SPOKEN:
             self._owed = lost = 0
         self._owed = min(max(self._owed + lost - kept, 0), _MOST_OWED)
         self._rescuing = self._owed >= (1 if self._rescuing else SYLLABLE)
