@@ -21,7 +21,7 @@ from lhotse_enh.methods.base import Needs
 Target = str | Sequence[float]
 
 BLOCK = 16 * SAMPLING_RATE  # the longest stretch over which a room and its noise count as unchanged
-_SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # long enough to hear the neighbouring speakers alone
+_SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # for two microphones, which must hear the neighbouring speakers alone
 _LEAST = 3 * SAMPLING_RATE  # a short stretch gets more context, up to this much audio in all
 
 
@@ -62,7 +62,9 @@ class Planner:
     def _parts(self) -> Iterator[arrays.Part]:
         """Blocks of about equal length, divided where the microphones change."""
         reader, num_blocks = self.reader, -(-self.reader.length // BLOCK)
-        margin = _SUPERVISED_MARGIN if self.timeline.tells_speakers_apart else MARGIN
+        margin = MARGIN
+        if self.timeline.tells_speakers_apart and len(reader.read(0, min(reader.last, 1))) <= 2:
+            margin = _SUPERVISED_MARGIN
         joined = self.timeline.tells_speakers_apart and self.target == "auto"
         for index in range(num_blocks):
             start, stop = index * reader.length // num_blocks, (index + 1) * reader.length // num_blocks
@@ -92,11 +94,8 @@ class Planner:
             if scene.devices is not None:  # one far device takes reflections for voices, but the others put that right
                 spans = [replace(span, guess=None) if span.guess == SECOND_VOICE else span for span in spans]
                 spans = [replace(span, guided=True) for span in spans]
-            pair = len(repair.rows) == 2
-            spans = [
-                replace(each, margin=_SUPERVISED_MARGIN) if each.guided or (pair and each.silent) else each
-                for each in spans
-            ]
+            if len(repair.rows) == 2:
+                spans = [replace(each, margin=_SUPERVISED_MARGIN) if each.silent else each for each in spans]
         else:
             talkers = rank(scene, self.needs.listener)
             guess = SECOND_VOICE if speaker is not None and talkers.contested else None

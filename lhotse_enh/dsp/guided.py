@@ -12,7 +12,7 @@ from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.stft import Framing
 
 _ROUNDS = 3  # of EM, where the target is heard alone; that is so good a start that more change nothing
-_HARD_ROUNDS = 10  # where it is not
+_HARD_ROUNDS = 6  # where it is not
 _ALONE = 40  # frames
 _SWEEPS = 3  # of the searches for the delays and the principal component
 _PRIOR_BANDS = 3
