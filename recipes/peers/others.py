@@ -60,7 +60,10 @@ class AfterWpe:
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         spectra = torch.from_numpy(self.stft(samples)).cfloat().transpose(0, 1).contiguous()
         spectra = torch.cat([wpe(bins) for bins in spectra.split(_WPE_BINS)]).transpose(0, 1)
-        return self.separator(self.stft.inverse(spectra.cdouble().numpy(), samples.shape[1]))
+        try:
+            return self.separator(self.stft.inverse(spectra.cdouble().numpy(), samples.shape[1]))
+        except np.linalg.LinAlgError:  # WPE can leave a bin with less than full rank, on which AuxIVA stops
+            return self.separator(samples)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from recipes.common.systems import LIVE_METHODS, Live
 from recipes.speed.timing import RATE, auxiva, cpu_seconds, material
 
 MICROPHONES = (2, 8, 24)
-LEAST_SECONDS = 80.0  # of audio a measurement, in as many cuts as that takes
-_LIVE_SECONDS = 20.0  # a stream's cost does not depend on its length
+LEAST_SECONDS = 40.0  # of audio a measurement, in as many cuts as that takes
+_LIVE_SECONDS = 10.0  # a stream's cost does not depend on its length
 _LEGEND = """\
 Speed as a multiple of AuxIVA's on two microphones and 10 s, which ran at {yardstick:.0f} times real time. Each figure
 is CPU time over {least:g} s of audio or more, with target `auto` and after a warm-up. Rows that name no method use
