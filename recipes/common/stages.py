@@ -17,7 +17,7 @@ import lhotse_enh
 from lhotse_enh import ArrayExtractor, DolphinNetFbank
 
 _DONE = "result.json"
-_NETWORK_ONLY = ("dsp/dereverb.py", "extractors/network.py", "methods/dolphin_net.py")
+_NETWORK_ONLY = ("extractors/network.py", "methods/dolphin_net.py")
 may_run = ContextVar("may_run", default=True)  # if not, a stage that has not finished raises Unfinished
 
 
