@@ -63,7 +63,7 @@ class Planner:
         """Blocks of about equal length, divided where the microphones change."""
         reader, num_blocks = self.reader, -(-self.reader.length // BLOCK)
         margin = MARGIN
-        if self.timeline.tells_speakers_apart and len(reader.read(0, min(reader.last, 1))) <= 2:
+        if self.timeline.tells_speakers_apart and reader.excerpt.num_channels <= 2:
             margin = _SUPERVISED_MARGIN
         joined = self.timeline.tells_speakers_apart and self.target == "auto"
         for index in range(num_blocks):

@@ -35,6 +35,11 @@ class Excerpt:
     stop: int
     turns: tuple[Turn, ...] = ()
 
+    @property
+    def num_channels(self) -> int:
+        """It takes a read of one sample."""
+        return len(self.read(self.start, min(self.start + 1, self.stop)))
+
     def within(self, margin: int) -> "Excerpt":
         """The same with no more than ``margin`` samples of context on either side."""
         low, high = max(self.start - margin, 0), max(min(self.stop + margin, self.num_samples), self.stop)

@@ -22,14 +22,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Choice:
-    array: Repair  # the microphones that a method gets; a lone one stands twice
+    array: Repair  # the microphones that a method gets
     summed: bool  # they are no array, so it gets their sum
     heeded: tuple[Repair, ...]  # whose speech must come out: the array or the sum's first row, then any other rows
 
     @property
     def key(self) -> tuple:
         """Equal where what has been learnt of the array still holds."""
-        return () if self.summed or len(self.array.rows) == 1 else self.array.rows
+        return () if self.summed else self.array.rows
 
 
 class Watch:

@@ -26,7 +26,7 @@ def is_meeting(excerpt: Excerpt) -> bool:
     diarization would take as long as the enhancement itself.
     """
     long = excerpt.stop - excerpt.start > _UTTERANCE * excerpt.sampling_rate
-    return long and len(excerpt.read(excerpt.start, excerpt.start + 1)) > 2
+    return long and excerpt.num_channels > 2
 
 
 def floor_turns(excerpt: Excerpt) -> tuple[Turn, ...]:

@@ -168,10 +168,7 @@ class ArrayExtractor(FeatureExtractor):
 
     def is_plain(self, excerpt: Excerpt) -> bool:
         """Whether the excerpt's first channel goes through as it is."""
-        if (
-            self.config.mono == "passthrough"
-            and len(excerpt.read(excerpt.start, min(excerpt.start + 1, excerpt.stop))) == 1
-        ):
+        if self.config.mono == "passthrough" and excerpt.num_channels == 1:
             return True
         return self.method() is None
 

@@ -107,8 +107,15 @@ def words(text: str) -> list[str]:
     return re.findall(r"[a-z']+", text)
 
 
+def edit_distance(said: str, heard: str) -> int:
+    """Between two texts, in words as they are written."""
+    if not said:
+        return len(heard.split())
+    edits = jiwer.process_words(said, heard)
+    return edits.substitutions + edits.insertions + edits.deletions
+
+
 def word_errors(reference: str, hypothesis: str) -> int:
     """Capped at the reference's length, so that a recogniser stuck in a loop spoils one utterance and no more."""
     said = words(reference)
-    edits = jiwer.process_words(" ".join(said), " ".join(words(hypothesis)))
-    return min(len(said), edits.substitutions + edits.insertions + edits.deletions)
+    return min(len(said), edit_distance(" ".join(said), " ".join(words(hypothesis))))

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-import jiwer
 import numpy as np
 from lhotse import CutSet, SupervisionSegment
 from scipy.optimize import linear_sum_assignment
 
 from lhotse_enh import read_cuts
 from lhotse_enh.audio.excerpt import Turn
-from recipes.common.judges import JUDGES, words
+from recipes.common.judges import JUDGES, edit_distance, words
 from recipes.common.scenes import samples_of
 from recipes.common.stages import digest, stage
 
@@ -65,7 +64,9 @@ def speaker_word_errors(true: Sequence[SupervisionSegment], found: Sequence[Supe
         [" ".join(word for turn in own for word in words(turn.text or "")) for own in _by_speaker(turns)]
         for turns in (true, found)
     )
-    costs = np.array([[_edits(a, b) for b in heard + [""] * len(said)] for a in said + [""] * len(heard)], ndmin=2)
+    costs = np.array(
+        [[edit_distance(a, b) for b in heard + [""] * len(said)] for a in said + [""] * len(heard)], ndmin=2
+    )
     return int(costs[linear_sum_assignment(costs)].sum())
 
 
@@ -98,10 +99,3 @@ def _by_speaker(turns: Turns) -> list[list]:
 def _within(time: np.ndarray, stretches: list[tuple[float, float]]) -> np.ndarray:
     starts, ends = np.sort(np.reshape(stretches, (-1, 2)), 0).T
     return np.searchsorted(starts, time, "right") > np.searchsorted(ends, time, "right")
-
-
-def _edits(said: str, heard: str) -> int:
-    if not said:
-        return len(heard.split())
-    edits = jiwer.process_words(said, heard)
-    return edits.substitutions + edits.insertions + edits.deletions

@@ -18,13 +18,15 @@ def extent(turn: SupervisionSegment) -> slice:
     return slice(round(turn.start * RATE), round(turn.end * RATE))
 
 
-def timed_enhance(folder: Path, meetings: CutSet, extractor: ArrayExtractor, supervised: bool) -> float:
+def timed_enhance(
+    folder: Path, meetings: CutSet, extractor: ArrayExtractor, supervised: bool, diarize: bool = False
+) -> float:
     """Writes ``folder/audio``. Gives the CPU time on one thread after a warm-up, reading and writing included."""
     given = meetings if supervised else meetings.drop_supervisions()
     with one_thread():
-        Enhance(extractor, folder / "warm-up", per_supervision=supervised)(given.subset(first=1))
+        Enhance(extractor, folder / "warm-up", per_supervision=supervised, diarize=diarize)(given.subset(first=1))
         start = time.process_time()
-        Enhance(extractor, folder / "audio", per_supervision=supervised)(given)
+        Enhance(extractor, folder / "audio", per_supervision=supervised, diarize=diarize)(given)
         return time.process_time() - start
 
 

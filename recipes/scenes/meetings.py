@@ -11,6 +11,7 @@ from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, Supervis
 from scipy.signal import fftconvolve, lfilter
 
 from lhotse_enh import InputError
+from lhotse_enh.corpus.rttm import rttm_line
 from recipes.common.judges import RATE
 from recipes.scenes import rooms
 from recipes.scenes.material import CLIP, Material, Speech, amplitude, noise_stream, read
@@ -66,11 +67,7 @@ def write(folder: Path, meetings: Iterator[Meeting]) -> None:
                 SupervisionSegment(speech.id, path.stem, *times, channels, speech.text, speaker=speech.speaker)
             )
     (folder / "text").write_text("".join(f"{each.id} {each.text}\n" for each in supervisions), encoding="utf-8")
-    rows = (
-        f"SPEAKER {each.recording_id} 1 {each.start:.3f} {each.duration:.3f} <NA> <NA> {each.speaker} <NA> <NA>\n"
-        for each in supervisions
-    )
-    (folder / "turns.rttm").write_text("".join(rows), encoding="utf-8")
+    (folder / "turns.rttm").write_text("".join(f"{rttm_line(each)}\n" for each in supervisions), encoding="utf-8")
     cuts = CutSet.from_manifests(RecordingSet.from_recordings(recordings), SupervisionSet.from_segments(supervisions))
     cuts.to_file(folder / "cuts.jsonl.gz")
 

@@ -1,15 +1,14 @@
 """Diarization error and cpWER of ``enhance --diarize``, on meetings whose true turns and words are known."""
 
-import time
 from pathlib import Path
 
 import click
 
-from lhotse_enh import DolphinNetFbank, Enhance, InputError, read_cuts
-from lhotse_enh.threads import one_thread
+from lhotse_enh import DolphinNetFbank, InputError, read_cuts
 from recipes.common.report import PATH, judge_option, recipe, table
 from recipes.common.speakers import COLLAR, DiarizationErrors, score_turns
 from recipes.common.stages import digest, stage, version_of
+from recipes.common.turns import timed_enhance
 
 LEGEND = f"""\
 Errors are in percent. DER is the missed, false and confused share of speaker time, overlap included, with a collar of
@@ -26,15 +25,12 @@ def row(work: Path, judge: str, manifest: Path) -> list[float | str]:
         raise InputError(f"{manifest}: a meeting lacks supervisions with speakers and text; give cuts that have them")
 
     def run(folder: Path) -> float:
-        with one_thread():
-            Enhance(extractor, folder / "warm-up", diarize=True)(meetings.subset(first=1))
-            start = time.process_time()
-            Enhance(extractor, folder / "turns", diarize=True)(meetings)
-            return sum(cut.duration for cut in meetings) / (time.process_time() - start)
+        seconds = timed_enhance(folder, meetings, extractor, supervised=False, diarize=True)
+        return sum(cut.duration for cut in meetings) / seconds
 
     name = manifest.absolute().parent.name
     folder, speed = stage(work / "transcript", name, digest(list(meetings), version_of(extractor)), run)
-    timing, word_error_rate = score_turns(work, judge, meetings, folder / "turns")
+    timing, word_error_rate = score_turns(work, judge, meetings, folder / "audio")
     return [name, *timing.cells(), word_error_rate, f"{speed:.0f}"]
 
 
