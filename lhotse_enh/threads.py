@@ -6,17 +6,28 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 
 @functools.lru_cache(maxsize=1)
-def _pools(_num_modules: int) -> tuple[ThreadpoolController, ThreadpoolController]:
+def _pools(_num_modules: int) -> tuple[list[LibController], list[LibController]]:
     """The search takes milliseconds, so it is repeated only after an import, which may have brought another pool."""
     pools = ThreadpoolController()
-    return pools.select(user_api="blas"), pools.select(user_api="openmp")
+    return pools.select(user_api="blas").lib_controllers, pools.select(user_api="openmp").lib_controllers
+
+
+def _limit(pools: list[LibController]) -> dict[LibController, int]:
+    """Set each to one thread. Returns what those had that had more."""
+    limits = {pool: threads for pool in pools if (threads := pool.num_threads) != 1}
+    _set(dict.fromkeys(limits, 1))
+    return limits
+
+
+def _set(limits: dict[LibController, int]) -> None:
+    for pool, threads in limits.items():
+        pool.set_num_threads(threads)
 
 
 class _Shared:
@@ -28,7 +39,7 @@ class _Shared:
 
     def __init__(self) -> None:
         self.lock, self.holders, self.torch_threads = threading.Lock(), 0, 1
-        self.blas_limits: dict[ThreadpoolController, Any] = {}
+        self.blas_limits: dict[LibController, int] = {}
 
 
 _shared = _Shared()
@@ -46,16 +57,16 @@ def one_thread() -> Iterator[None]:
         if not _shared.holders:
             _shared.torch_threads, _shared.blas_limits = threads, {}
         _shared.holders += 1
-        _shared.blas_limits.setdefault(blas, blas.limit(limits=1))
+        _shared.blas_limits = _limit(blas) | _shared.blas_limits
         torch.set_num_threads(1)
+    openmp_limits = _limit(openmp)
     try:
-        with openmp.limit(limits=1):
-            yield
+        yield
     finally:
+        _set(openmp_limits)
         with _shared.lock:
             _own.inside = nested
             _shared.holders -= 1
             if not nested:
                 torch.set_num_threads(_shared.torch_threads)
-                for limit in reversed(_shared.blas_limits.values()):
-                    limit.restore_original_limits()
+                _set(_shared.blas_limits)

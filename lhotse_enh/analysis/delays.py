@@ -10,8 +10,9 @@ import numpy as np
 
 from lhotse_enh.audio.block import FRAMING
 from lhotse_enh.audio.microphones import MAX_DELAY
-from lhotse_enh.dsp import coherence
-from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp import coherence, compiled
+from lhotse_enh.dsp.arrays import clear, empty, integers
+from lhotse_enh.dsp.compiled import add_scaled, f32, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 LAG_STEP = 1 / (4 * SAMPLING_RATE)
@@ -23,14 +24,16 @@ _SWEEPS = 3  # through the microphones; the delays rarely move after the second
 
 
 @functools.cache
-def _lag_table() -> np.ndarray:
-    phases = 2 * np.pi * np.outer(FRAMING.frequencies, LAGS)
-    return np.vstack([np.cos(phases), -np.sin(phases)]).astype(f32)
+def _lag_tables() -> np.ndarray:
+    """(cosine and sine, bins, lags from zero on)."""
+    phases = 2 * np.pi * np.outer(FRAMING.frequencies, LAGS[ZERO_LAG:])
+    return np.stack([np.cos(phases), np.sin(phases)]).astype(f32)
 
 
 def to_lags(cross: np.ndarray) -> np.ndarray:
     """(..., real and imaginary parts, bins) cross-spectra to (..., lags) CSP."""
-    return (cross.reshape(-1, 2 * FRAMING.num_bins) @ _lag_table()).reshape(*cross.shape[:-2], len(LAGS))
+    even, odd = cross.reshape(-1, 2, FRAMING.num_bins).swapaxes(0, 1) @ _lag_tables()
+    return np.concatenate([(even + odd)[:, :0:-1], even - odd], 1).reshape(*cross.shape[:-2], len(LAGS))
 
 
 @functools.cache
@@ -58,7 +61,7 @@ def pair_csp(spectra: np.ndarray, weights: np.ndarray, groups: np.ndarray, num_g
 
 def peak(csp: np.ndarray, count: int) -> tuple[np.ndarray, float]:
     """The indices into ``LAGS`` of ``count`` microphones that fit their (pairs, lags) CSP best, and its mean there."""
-    return _search(csp, _pairs(count), count)
+    return _search(np.stack([csp, csp[:, ::-1]]), _pairs(count), count)
 
 
 def height(csp: np.ndarray, lags: np.ndarray) -> float:
@@ -69,31 +72,33 @@ def height(csp: np.ndarray, lags: np.ndarray) -> float:
 
 @kernel
 def _search(csp: np.ndarray, pairs: np.ndarray, count: int) -> tuple[np.ndarray, float]:
-    """Coordinate ascent, from the peaks against each anchor in turn. The best end wins."""
-    size = csp.shape[1]
-    best, best_total, scores = np.zeros(count, np.int64), f32(-1e30), np.empty(size, f32)
+    """Coordinate ascent, from the peaks against each anchor in turn. The best end wins.
+
+    ``csp`` is (2, pairs, lags): of each pair's second microphone against its first, and the other way round.
+    """
+    size = csp.shape[2]
+    best, best_total, lags, scores = integers(count), f32(-1e30), integers(count), empty(size)
     for first_pair in range(len(pairs)):
         anchor = pairs[first_pair, 0]
         if first_pair and anchor == pairs[first_pair - 1, 0]:
             continue
-        lags = np.full(count, ZERO_LAG)
+        lags[anchor] = ZERO_LAG
         for sweep in range(_SWEEPS + 1):
             for microphone in range(count):
                 if microphone == anchor and not sweep:
                     continue
-                scores[:] = 0
+                clear(scores)
                 for pair in range(len(pairs)):
                     i, j = pairs[pair, 0], pairs[pair, 1]
                     other = i + j - microphone
                     if (i == microphone or j == microphone) and (sweep > 0 or other == anchor):
-                        shift = lags[other] - ZERO_LAG
-                        for lag in range(max(0, shift), min(size, size + shift)):
-                            scores[lag] += csp[pair, lag - shift if j == microphone else size - 1 - lag + shift]
-                lags[microphone] = scores.argmax()
+                        shift, row = lags[other] - ZERO_LAG, csp[int(i == microphone), pair]
+                        add_scaled(scores[max(shift, 0) : size + shift], 1, row[max(-shift, 0) :])
+                lags[microphone] = compiled.argmax(scores)
         total = f32(0)
         for pair in range(len(pairs)):
             lag = lags[pairs[pair, 1]] - lags[pairs[pair, 0]] + ZERO_LAG
-            total += csp[pair, lag] if 0 <= lag < size else f32(0)
+            total += csp[0, pair, lag] if 0 <= lag < size else f32(0)
         if total > best_total:
             best_total = total
             for microphone in range(count):

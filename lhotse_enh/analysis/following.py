@@ -7,6 +7,8 @@ import numpy as np
 from lhotse_enh.analysis.localisation import WINDOW, Talkers
 from lhotse_enh.analysis.plan import ONE_TALKER, Span, same_place
 from lhotse_enh.audio.block import Block
+from lhotse_enh.dsp import compiled
+from lhotse_enh.dsp.arrays import empty, integers
 from lhotse_enh.dsp.compiled import kernel
 
 # Scores count windows of clear speech.
@@ -39,7 +41,7 @@ def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
     path = _choose(activity)
     places = talkers.delays[path]
     jumps = [at for at in np.flatnonzero(np.diff(path)) + 1 if not same_place(places[at - 1], places[at], ONE_TALKER)]
-    heard = np.r_[-1, np.flatnonzero(activity[path, np.arange(len(path))] > _FAINT), len(path)]
+    heard = np.concatenate([[-1], np.flatnonzero(activity[path, np.arange(len(path))] > _FAINT), [len(path)]])
     following = np.searchsorted(heard, jumps)
     middles = (heard[following - 1] + 1 + heard[following]) * WINDOW // 2  # of the pause between them
     edges = [block.origin - _OVERLAP, *(block.origin + middles).tolist(), block.end + _OVERLAP]
@@ -59,15 +61,18 @@ def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
 def best_path(scores: np.ndarray, switch: float, ends: np.ndarray) -> np.ndarray:
     """Viterbi through (talkers, windows) scores, at a cost for each switch and for starting or ending there."""
     talkers, windows = scores.shape
-    totals, back = -ends.copy(), np.empty((windows, talkers), np.int64)
+    totals, back, path = empty(talkers), integers(windows, talkers), integers(windows)
+    for talker in range(talkers):
+        totals[talker] = -ends[talker]
     for window in range(windows):
-        leader = totals.argmax()
+        leader = compiled.argmax(totals)
         best = totals[leader] - switch
         for talker in range(talkers):
             back[window, talker] = talker if totals[talker] >= best else leader
             totals[talker] = max(totals[talker], best) + scores[talker, window]
-    path = np.empty(windows, np.int64)
-    path[-1] = (totals - ends).argmax()
+    for talker in range(talkers):
+        totals[talker] -= ends[talker]
+    path[-1] = compiled.argmax(totals)
     for window in range(windows - 1, 0, -1):
         path[window - 1] = back[window, path[window]]
     return path

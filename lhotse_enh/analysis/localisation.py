@@ -11,7 +11,7 @@ from lhotse_enh.analysis.delays import LAG_STEP, LAGS, ZERO_LAG, locate, to_lags
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, same_place
 from lhotse_enh.analysis.presence import Presence
 from lhotse_enh.audio.block import FRAME, FRAMING, Block
-from lhotse_enh.dsp import coherence, floors
+from lhotse_enh.dsp import coherence, floors, maps
 from lhotse_enh.dsp.compiled import f32
 
 WINDOW = 3200  # samples in one step of a track
@@ -70,11 +70,10 @@ class Talkers:
         peaks = LAGS[lags[nearest] + near.argmax(2)[nearest, :, windows] - sway]
         smoothing = weights * _MEMORY ** np.abs(windows[:, None] - windows)
         slow = smoothing / smoothing.sum(1, keepdims=True) @ peaks
-        drift, jitter = (
-            np.average(gap**2, 0, weights).max() for gap in (slow - np.average(slow, 0, weights), peaks - slow)
-        )
+        shares = weights / weights.sum()
+        drift, jitter = ((shares @ gap**2).max() for gap in (slow - shares @ slow, peaks - slow))
         moves = drift > max(_STEADY * jitter, (SAME_PLACE / 4) ** 2) or (len(places) > 1 and alone is None)
-        return np.pad(slow, ((0, 0), (1, 0))) if moves and weights.max() > 1e-50 else None
+        return np.hstack([0 * slow[:, :1], slow]) if moves and weights.max() > 1e-50 else None
 
     @property
     def contested(self) -> bool:
@@ -107,10 +106,8 @@ def find_talkers(block: Block, presence: Presence) -> Talkers:
     against_first = np.stack([0 * pairs, pairs + 1], 1)
     csp = to_lags(coherence.phase_agreement(block.spectra, weights, against_first, windows, windows[-1] + 1))
     loudness = np.bincount(windows, ((presence.mask * presence.powers) ** _LOUDNESS).sum(0))
-    sums = np.cumsum(np.concatenate([np.zeros_like(csp[:, :1]), csp], 1), axis=1)
-    starts = np.arange(csp.shape[1])
-    stretches = sums[:, np.minimum(starts + _CANDIDATE, csp.shape[1])] - sums[:, starts]
-    candidates = np.concatenate([sums[:, -1:], stretches], axis=1).argmax(2).T
+    stretches = maps.smooth(csp, _CANDIDATE // 2)[:, 1:]
+    candidates = np.vstack([csp.sum(1).argmax(1), stretches.argmax(2).T, csp[:, -1].argmax(1)])
 
     def scores(lags: np.ndarray) -> np.ndarray:
         return csp[pairs, :, lags].mean(-2)
@@ -127,7 +124,8 @@ def find_talkers(block: Block, presence: Presence) -> Talkers:
             break
         chosen.append(candidates[gains.argmax()])
         explained = np.maximum(explained, offers[gains.argmax()])
-    owners = np.unique(scores(np.array(chosen)).argmax(0), return_inverse=True)[1]
+    owners = scores(np.array(chosen)).argmax(0)
+    owners = np.cumsum(np.bincount(owners) > 0)[owners] - 1  # numbered with no gaps
     if count == 2:  # the one pair has been summed already
         lags = ((owners == np.arange(owners.max() + 1)[:, None]).astype(f32) @ csp).argmax(2).T
     else:

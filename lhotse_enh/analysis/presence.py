@@ -4,6 +4,7 @@ import functools
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from lhotse_enh.dsp.conditioning import LEVEL_MEMORY
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.models.archive import BUNDLED
-from lhotse_enh.nn.context import WHOLE, Context, Past
 from lhotse_enh.nn.networks import PresenceNetwork
+from lhotse_enh.nn.stage import Past
 
 SPEECH_BANDS = slice(*np.searchsorted(BAND_HERTZ, (150, 5000)))  # below is hum, and above many recordings are empty
 _DIRECTIONAL = 300, 7500  # hertz
@@ -84,7 +85,7 @@ def detect(block: Block) -> Presence:
         boost = (loud / f32(_USUAL_RANGE) / near).clip(1, _MAX_BOOST)
         quiet[sounding] = boost > 1
         boost *= f32(sounding.mean() * near.sum() / (near @ boost))  # back to unit level, digital silence aside
-        mask[:, sounding] = _mask(_network(), heard * boost, WHOLE)
+        mask[:, sounding] = _mask(_network(), heard * boost, None)
     return Presence(powers, mask, peaks, quiet)
 
 
@@ -92,7 +93,7 @@ class LivePresence:
     """The same for a stream. Its result covers the last few frames, at the stream's own scale times ``1 / level``."""
 
     def __init__(self) -> None:
-        self._network, self._past = _network("live-presence"), Past(LIVE_FRAMES)
+        self._network, self._past = _network("live-presence"), Past()
         self._power, self._peak = RunningMean(LEVEL_MEMORY / FRAME), 0.0
         self._maps = np.zeros((2 * NUM_BANDS + 1, LIVE_FRAMES))  # powers, mask and peaks
 
@@ -114,13 +115,18 @@ class LivePresence:
         return Presence(powers, self._maps[NUM_BANDS:-1].astype(f32), peaks, peaks * _USUAL_RANGE < 1)
 
 
-def _mask(network: PresenceNetwork, powers: np.ndarray, context: Context) -> np.ndarray:
-    levels = 0.3 * np.log(powers + f32(floors.POWER)) + 1
-    return maps.mask_gains(network.stage.infer(levels[None], context=context)[0][0], 0.0, 1.0)
+def scaled_levels(log_powers: Any) -> Any:
+    """The network's input, from an array or a tensor."""
+    return 0.3 * log_powers + 1
+
+
+def _mask(network: PresenceNetwork, powers: np.ndarray, past: Past | None) -> np.ndarray:
+    levels = scaled_levels(np.log(powers + f32(floors.POWER)))
+    return maps.mask_gains(network.stage(levels[None], past)[0][0], 0.0, 1.0)
 
 
 def _bridge_pauses(powers: np.ndarray) -> np.ndarray:
     """A morphological closing: it fills the dips between syllables, and keeps the edges of turns where they are."""
-    from scipy.ndimage import grey_closing
+    from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-    return grey_closing(powers, _PAUSE)
+    return minimum_filter1d(maximum_filter1d(powers, _PAUSE), _PAUSE)

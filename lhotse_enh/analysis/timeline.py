@@ -23,10 +23,12 @@ class Timeline:
 
     def shared(self, start: int, stop: int) -> np.ndarray:
         """How much of each turn lies between two positions."""
-        return (np.minimum(self.bounds[:, 1], stop) - np.maximum(self.bounds[:, 0], start)).clip(0)
+        return np.maximum(np.minimum(self.bounds[:, 1], stop) - np.maximum(self.bounds[:, 0], start), 0)
 
     def kept(self, start: int, stop: int) -> np.ndarray:
         """The wanted turns between two positions, earliest first."""
+        if not len(self.bounds):
+            return np.empty(0, int)
         turns = np.flatnonzero(self._keep & (self.shared(start, stop) > 0))
         return turns[np.argsort(self.bounds[turns, 0], kind="stable")]
 

@@ -1,5 +1,6 @@
 """Which microphones work, and which of them form an array, in a stretch during which none of them changes."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 DEAD = "it is dead"
 MAX_DELAY = 0.003  # seconds between the microphones of one array: about a metre
+_SHORT = np.abs(fft.fftfreq(FRAMING.length)) * FRAMING.length <= MAX_DELAY * SAMPLING_RATE + 1e-6  # flags such lags
 _PROBES, _FEWEST_PROBES = 64, 10  # frames spread over the audio; with fewer, coherence is mostly chance
 _LOW = 125, 750  # hertz, where any array's microphones hear much the same
 _HIGH = 2000, 7000
@@ -45,7 +47,7 @@ def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
         return Verdict([Repair.of(len(audio), candidates[alive])], dict.fromkeys(candidates[~alive].tolist(), DEAD))
     probes = probes[np.arange(count := min(_PROBES, len(probes))) * len(probes) // count]
     powers = np.log(block.band_powers[:, :, probes].mean(2) + 1e-30)
-    levels, highs = (np.exp(powers[:, _within(BAND_HERTZ, band)].mean(1)) for band in (_LOW, _HIGH))
+    levels, highs = (np.exp(powers[:, _bands(band)].mean(1)) for band in (_LOW, _HIGH))
     cross = _phase_agreement(block.spectra, probes)
     alive = candidates[levels[candidates] >= _NO_SIGNAL * levels[candidates].max()]
     faults = {channel: DEAD for channel in candidates.tolist() if channel not in alive}
@@ -59,15 +61,25 @@ def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
     return Verdict(arrays, faults)
 
 
-def _within(hertz: np.ndarray, band: tuple[float, float]) -> slice:
-    return slice(*np.searchsorted(hertz, band))
+@functools.cache
+def _bands(hertz: tuple[float, float]) -> slice:
+    return slice(*np.searchsorted(BAND_HERTZ, hertz))
+
+
+@functools.cache
+def _bins(hertz: tuple[float, float]) -> slice:
+    return slice(*np.searchsorted(FRAMING.frequencies, hertz))
+
+
+@functools.cache
+def _pairs(count: int) -> np.ndarray:
+    return np.array([(i, j) for j in range(count) for i in range(j)], int).reshape(-1, 2)
 
 
 def _phase_agreement(spectra: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """(microphones, microphones, bins): each pair's mean unit cross-spectrum, with zeros on the diagonal."""
     count, bins = len(spectra), spectra.shape[2]
-    pairs = np.array([(i, j) for j in range(count) for i in range(j)], int).reshape(-1, 2)
-    weights = np.full((len(probes), bins), 1 / len(probes), f32)
+    pairs, weights = _pairs(count), np.full((len(probes), bins), 1 / len(probes), f32)
     sums = coherence.phase_agreement(spectra.take(probes, 1), weights, pairs, np.zeros(len(probes), int), 1)[:, 0]
     cross = np.zeros((count, count, bins), np.complex64)
     cross[pairs[:, 1], pairs[:, 0]] = sums[:, 0] + 1j * sums[:, 1]
@@ -75,19 +87,23 @@ def _phase_agreement(spectra: np.ndarray, probes: np.ndarray) -> np.ndarray:
 
 
 def _coherence(cross: np.ndarray, band: tuple[float, float]) -> np.ndarray:
-    return (np.abs(cross[..., _within(FRAMING.frequencies, band)]) ** 2).mean(-1)
+    return (np.abs(cross[..., _bins(band)]) ** 2).mean(-1)
+
+
+@functools.cache
+def _link_weights() -> np.ndarray:
+    """(2, 1, bins): for a link's strength, such that full agreement gives 1, and for its delay."""
+    weights = np.zeros(FRAMING.num_bins, f32)
+    for band in (_bins(_LOW), _bins(_LINK)):
+        weights[band] += FRAMING.length / 4 / (band.stop - band.start)
+    return np.stack([weights, np.ones_like(weights)])[:, None]
 
 
 def _groups(cross: np.ndarray, alive: np.ndarray) -> list[np.ndarray]:
     """Two microphones are linked if their phases agree at a short delay. A group is all that links connect."""
-    low, wide = (_within(FRAMING.frequencies, band) for band in (_LOW, _LINK))
-    weights = np.zeros(FRAMING.num_bins, f32)
-    for band in (low, wide):
-        weights[band] += FRAMING.length / 4 / (band.stop - band.start)  # so that full agreement gives 1
-    lags = np.arange(FRAMING.length)
-    short = np.minimum(lags, FRAMING.length - lags) <= MAX_DELAY * SAMPLING_RATE
-    weighted, plain = np.abs(fft.irfft(np.stack([cross * weights, cross])))
-    strengths = weighted[..., short].max(-1) * short[plain.argmax(-1)]
+    (first, second), strengths = _pairs(len(alive)).T, np.zeros((len(alive), len(alive)), f32)
+    weighted, plain = np.abs(fft.irfft(cross[first, second] * _link_weights()))
+    strengths[first, second] = strengths[second, first] = weighted[:, _SHORT].max(1) * _SHORT[plain.argmax(1)]
     needed = (_WEAK_LINK * np.minimum.outer(strengths.max(1), strengths.max(1))).clip(_UNRELATED, _RELATED)
     linked = (strengths > needed) | np.eye(len(alive), dtype=bool)
     for _ in range(len(alive).bit_length() - 1):
@@ -118,7 +134,7 @@ def _gains(levels: np.ndarray, cross: np.ndarray) -> np.ndarray:
     gaps = np.sort(levels)[len(levels) // 2] / levels
     gains = np.where((gaps > _MAX_GAIN_GAP) | (gaps < 1 / _MAX_GAIN_GAP), np.sqrt(gaps), 1.0)
     against_reference = cross[:, _coherence(cross, _LOW).sum(1).argmax()]
-    inverted = against_reference[:, _within(FRAMING.frequencies, _POLARITY)].real.mean(1) < _INVERTED
+    inverted = against_reference[:, _bins(_POLARITY)].real.mean(1) < _INVERTED
     if inverted.any():
         correlation = fft.irfft(against_reference, 4 * FRAMING.length)
         inverted &= -correlation.min(1) > correlation.max(1)

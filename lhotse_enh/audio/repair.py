@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lhotse_enh.dsp.arrays import empty
 from lhotse_enh.dsp.compiled import f32, kernel
 
 
@@ -56,18 +57,19 @@ def at_unit_level(audio: np.ndarray) -> tuple[np.ndarray, float]:
 @kernel
 def _repair(audio: np.ndarray, channels: np.ndarray, gains: np.ndarray) -> tuple[np.ndarray, float]:
     length = audio.shape[1]
-    out, means, energy = np.empty((len(channels), length), f32), np.zeros(len(channels)), 0.0
+    out, means, energy = empty(len(channels), length), empty(len(channels)), 0.0
     for row in range(len(channels)):
         samples, total, spread = audio[channels[row]], 0.0, 0.0
         for index in range(length):
             total += samples[index]
-        means[row] = mean = total / length
+        mean = total / length
+        means[row] = mean
         for index in range(length):
             spread += (samples[index] - mean) * (samples[index] - mean)
         energy += spread * gains[row] ** 2
     level = np.sqrt(energy / out.size)
     for row in range(len(channels)):
-        samples, offset, scale = audio[channels[row]], f32(means[row]), f32(gains[row] / max(level, 1e-30))
+        samples, offset, scale = audio[channels[row]], means[row], f32(gains[row] / max(level, 1e-30))
         for index in range(length):
             out[row, index] = (samples[index] - offset) * scale
     return out, level

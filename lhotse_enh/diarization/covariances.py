@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from lhotse_enh.dsp import floors, hermitian
-from lhotse_enh.dsp.compiled import f32, inline, kernel
+from lhotse_enh.dsp.compiled import f32, kernel
 
 NUM_BANDS = 14  # of 500 Hz, over which a room's reflections average out and the direct sound does not
 _LOADING = 1e-3  # of the mean eigenvalue: whitening lifts no direction by more than 30 dB
@@ -21,11 +21,11 @@ def scatter(stft: np.ndarray, weights: np.ndarray) -> np.ndarray:
     Each row of the (bins, sums, frames) ``weights`` gives one. Returns (bins, sums, microphones²).
     """
     bins, count, _, frames = stft.shape
-    rows, power = np.empty((count, count, frames), f32), np.empty(frames, f32)
+    rows, power = np.empty((count * count, frames), f32), np.empty(frames, f32)
     sums = np.empty((bins, weights.shape[1], count * count), f32)
     for index in range(bins):
         hermitian.outer_products(stft[index], rows, power)
-        sums[index] = np.dot(weights[index] / power, rows.reshape(count * count, frames).T)
+        sums[index] = np.dot(weights[index] / power, rows.T)
     return sums
 
 
@@ -46,26 +46,6 @@ def traceless(packed: np.ndarray) -> np.ndarray:
     """What tells packed matrices from white noise, as vectors whose dot product is the matrices' inner product."""
     identity = identity_like(packed)
     return (packed - (packed @ identity / identity.sum())[..., None] * identity) * np.sqrt(2 - identity)
-
-
-@inline
-def packed_precision(packed: np.ndarray, work: np.ndarray, out: np.ndarray) -> float:
-    """Write the row whose product with a packed ``x xᴴ`` is ``xᴴ B⁻¹ x``, and return B's determinant.
-
-    B is ``packed`` at a mean diagonal of one. ``work`` is (2, microphones, microphones) complex.
-    """
-    matrix, inverse, count = work[0], work[1], work.shape[1]
-    for i in range(count):
-        matrix[i, i] = packed[i * count + i]
-        for j in range(i):
-            matrix[i, j] = complex(packed[i * count + j], packed[j * count + i])
-            matrix[j, i] = matrix[i, j].conjugate()
-    determinant = hermitian.invert(matrix, floors.SHAPE_LOADING, inverse)
-    for i in range(count):
-        out[i * count + i] = inverse[i, i].real
-        for j in range(i):
-            out[i * count + j], out[j * count + i] = 2 * inverse[i, j].real, 2 * inverse[i, j].imag
-    return determinant
 
 
 def smooth(values: np.ndarray) -> np.ndarray:

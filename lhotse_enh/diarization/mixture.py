@@ -20,7 +20,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.optimize import nnls
 from scipy.spatial.distance import squareform
 
-from lhotse_enh.diarization.covariances import identity_like, packed_precision, scatter, smooth, traceless
+from lhotse_enh.diarization.covariances import identity_like, scatter, smooth, traceless
 from lhotse_enh.diarization.observations import LOW_BINS, Observations
 from lhotse_enh.dsp import compiled, floors, hermitian
 from lhotse_enh.dsp.compiled import f32, kernel
@@ -154,13 +154,13 @@ def em_step(
     (bins, count, _, frames), classes = stft.shape, len(priors)
     posteriors, evidence = np.empty((bins, classes, frames), f32), np.zeros((classes, frames), f32)
     sums, precisions, offsets = np.empty_like(shapes), np.empty_like(shapes[0]), np.empty(classes, f32)
-    rows, work = np.empty((count, count, frames), f32), np.empty((2, count, count), np.complex128)
-    packed, talking = rows.reshape(count * count, frames), priors[1:].sum(0)
+    packed, system = np.empty((count * count, frames), f32), np.empty((count, 2 * count), np.complex128)
+    talking = priors[1:].sum(0)
     top, total = np.empty(frames, f32), np.empty(frames, f32)
     for index in range(bins):
-        hermitian.outer_products(stft[index], rows, total)
+        hermitian.outer_products(stft[index], packed, total)
         for k in range(classes):
-            offsets[k] = np.log(packed_precision(shapes[index, k], work, precisions[k]))
+            offsets[k] = hermitian.precision(shapes[index, k], floors.SHAPE_LOADING, system, precisions[k])
         forms, here = np.dot(precisions, packed), speech[index]
         top[:], total[:] = -1e30, 0
         for k in range(classes):

@@ -49,7 +49,7 @@ def _embed(signatures: np.ndarray) -> np.ndarray:
 def _window_sums(stft: np.ndarray, weights: np.ndarray, window: int, pooled: int) -> np.ndarray:
     """(bins / pooled, windows, microphones, microphones): weighted outer products of unit vectors, packed."""
     bins, count, _, frames = stft.shape
-    rows, power = np.empty((count, count, frames), f32), np.empty(frames, f32)
+    rows, power = np.empty((count * count, frames), f32), np.empty(frames, f32)
     sums = np.zeros((bins // pooled, -(-frames // window), count, count), f32)
     for index in range(bins):
         hermitian.outer_products(stft[index], rows, power)
@@ -57,6 +57,6 @@ def _window_sums(stft: np.ndarray, weights: np.ndarray, window: int, pooled: int
         for i in range(count):
             for j in range(count):
                 for start in range(0, frames, window):
-                    total = dot(scales[start : start + window], rows[i, j, start:])
+                    total = dot(scales[start : start + window], rows[i * count + j, start:])
                     sums[index // pooled, start // window, i, j] += total
     return sums

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from lhotse_enh.dsp import compiled
+from lhotse_enh.dsp.arrays import as_floats, empty, zeros
 from lhotse_enh.dsp.compiled import f32, kernel
 
 
 @kernel
 def powers(spectra: np.ndarray) -> np.ndarray:
-    out = np.empty(spectra.shape, f32)
-    flat, parts = out.reshape(-1), spectra.reshape(-1).view(f32)
+    out = empty(len(spectra), spectra.shape[1], spectra.shape[2])
+    flat, parts = as_floats(out), as_floats(spectra)
     for index in range(len(flat)):
         flat[index] = parts[2 * index] * parts[2 * index] + parts[2 * index + 1] * parts[2 * index + 1]
     return out
@@ -24,20 +26,19 @@ def phase_agreement(
     into; a frame of group -1 is skipped.
     """
     count, frames, bins = spectra.shape
-    out, parts = np.zeros((len(pairs), num_groups, 2, bins), f32), spectra.view(f32)
-    real, imag = np.empty((count, bins), f32), np.empty((count, bins), f32)
+    out, parts = zeros(len(pairs), num_groups, 2, bins), as_floats(spectra, count, frames, 2 * bins)
+    real, imag = empty(count, bins), empty(count, bins)
     for t in range(frames):
         if groups[t] < 0:
             continue
         for channel in range(count):
             for k in range(bins):
                 a, b = parts[channel, t, 2 * k], parts[channel, t, 2 * k + 1]
-                scale = np.sqrt(weights[t, k] / (a * a + b * b + f32(1e-20)))
+                scale = compiled.sqrt(weights[t, k] / (a * a + b * b + f32(1e-20)))
                 real[channel, k], imag[channel, k] = a * scale, b * scale
         for pair in range(len(pairs)):
             i, j, group = pairs[pair, 0], pairs[pair, 1], groups[t]
             for k in range(bins):
                 out[pair, group, 0, k] += real[j, k] * real[i, k] + imag[j, k] * imag[i, k]
-            for k in range(bins):
                 out[pair, group, 1, k] += imag[j, k] * real[i, k] - real[j, k] * imag[i, k]
     return out

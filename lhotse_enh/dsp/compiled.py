@@ -8,17 +8,21 @@ from typing import Any
 import numba
 import numba.extending
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
+from lhotse_enh.dsp import lanes
 from lhotse_enh.dsp.kernel_cache import cache_for
 
 f32 = np.float32
 
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
-_INLINE_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
+_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
 intrinsic: Any = numba.extending.intrinsic
 # For kernels alone to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,
 # a view costs no atomic reference count, and those would take as long as a short row's arithmetic.
-inline = numba.njit(**_INLINE_OPTIONS)
+inline = numba.njit(forceinline=True, **_HELPER_OPTIONS)
+subroutine = numba.njit(**_HELPER_OPTIONS)  # the same, for one that does enough work to be worth a call
 
 
 @contextmanager
@@ -55,38 +59,75 @@ def _float(_context: Any, _value: Any) -> Any:
     return numba.float32(numba.int32), _bitcast
 
 
-@inline
-def clip(x: Any, low: Any, high: Any) -> Any:
-    return min(max(x, f32(low)), f32(high))
+def _on_bits(compute: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """A function of a float32 or of lanes, from ``compute(builder, value, float type, integer type)`` in LLVM."""
+
+    def function(_context: Any, value: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            integer = ir.VectorType(ir.IntType(32), lanes.LANES) if kind == lanes.REAL else ir.IntType(32)
+            return compute(builder, arguments[0], arguments[0].type, integer)
+
+        kind = lanes.REAL if value == lanes.REAL else numba.float32
+        return kind(kind), generate
+
+    return intrinsic(function)
+
+
+def _of_llvm(name: str) -> Any:
+    def call(builder: Any, x: Any, real: Any, _integer: Any) -> Any:
+        symbol = f"llvm.{name}.v{lanes.LANES}f32" if real == lanes.VECTOR else f"llvm.{name}.f32"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(real, [real]), symbol)
+        return builder.call(function, [x], fastmath=["fast"])
+
+    return _on_bits(call)
+
+
+rounded, sqrt = _of_llvm("rint"), _of_llvm("sqrt")
+
+
+@_on_bits
+def _power_of_two(builder: Any, whole: Any, real: Any, integer: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.add(builder.fptosi(whole, integer), integer(127)), integer(23)), real)
+
+
+def _octaves(builder: Any, x: Any, integer: Any) -> Any:
+    """Counted from the square root of a half."""
+    return builder.ashr(builder.sub(builder.bitcast(x, integer), integer(0x3F3504F3)), integer(23))
+
+
+@_on_bits
+def _exponent(builder: Any, x: Any, real: Any, integer: Any) -> Any:
+    return builder.sitofp(_octaves(builder, x, integer), real)
+
+
+@_on_bits
+def _mantissa(builder: Any, x: Any, real: Any, integer: Any) -> Any:
+    octaves = builder.shl(_octaves(builder, x, integer), integer(23))
+    return builder.bitcast(builder.sub(builder.bitcast(x, integer), octaves), real)
 
 
 @inline
 def exp(x: Any) -> Any:
     """Good to 1e-5 of the value. The argument is held to ±40, which keeps products of results normal numbers."""
-    scaled = clip(x, -40, 40) * f32(1.442695041)
-    whole = np.floor(scaled + f32(0.5))
+    scaled = min(max(x, f32(-40)), f32(40)) * f32(1.442695041)
+    whole = rounded(scaled)
     r = scaled - whole
     p = f32(0.055503084) + r * (f32(0.0096718803) + r * f32(0.0013407262))
-    return (f32(1) + r * (f32(0.69314721) + r * (f32(0.24022235) + r * p))) * _float(
-        np.int32((np.int32(whole) + 127) << 23)
-    )
+    return (f32(1) + r * (f32(0.69314721) + r * (f32(0.24022235) + r * p))) * _power_of_two(whole)
 
 
 @inline
 def log(x: Any) -> Any:
     """Good to 1e-5 for positive normal numbers."""
-    bits = _bits(f32(x))
-    exponent = np.int32(bits - 0x3F3504F3) >> 23  # counted from the square root of a half
-    r = _float(np.int32(bits - (exponent << 23))) - f32(1)
+    r = _mantissa(x) - f32(1)
     p = f32(-0.24881323) + r * (f32(0.20604707) + r * (f32(-0.18902139) + r * f32(0.1182756)))
-    return f32(np.int32(exponent)) * f32(0.69314718) + r * (
-        f32(1.0000032) + r * (f32(-0.50001966) + r * (f32(0.33303295) + r * p))
-    )
+    fraction = r * (f32(1.0000032) + r * (f32(-0.50001966) + r * (f32(0.33303295) + r * p)))
+    return _exponent(x) * f32(0.69314718) + fraction
 
 
 @inline
 def sigmoid(x: Any) -> Any:
-    return f32(1) / (f32(1) + exp(-x))
+    return f32(1) / (f32(1) + exp(f32(0) - x))
 
 
 @inline
@@ -117,14 +158,27 @@ def add_scaled(total: np.ndarray, scale: Any, values: np.ndarray) -> None:
 
 
 @inline
-def softmax(scores: np.ndarray) -> Any:
-    """Turn log scores into posteriors, in place. Returns the log of their sum."""
+def highest(values: np.ndarray) -> Any:
     # Floats of one sign sort as their bits do, and an integer maximum vectorises where a float one does not.
     best = np.int32(-(2**31))
-    for index in range(len(scores)):
-        bits = _bits(scores[index])
+    for index in range(len(values)):
+        bits = _bits(values[index])
         best = max(best, np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
-    top = _float(np.int32(best ^ ((best >> 31) & 0x7FFFFFFF)))
+    return _float(np.int32(best ^ ((best >> 31) & 0x7FFFFFFF)))
+
+
+@inline
+def argmax(values: np.ndarray) -> int:
+    top, index = highest(values), 0
+    while index < len(values) - 1 and values[np.uint64(index)] < top:
+        index += 1
+    return index
+
+
+@inline
+def softmax(scores: np.ndarray) -> Any:
+    """Turn log scores into posteriors, in place. Returns the log of their sum."""
+    top = highest(scores)
     total = f32(0)
     for index in range(len(scores)):
         scores[index] = exp(scores[index] - top)

@@ -7,9 +7,12 @@ take the frames of its speaker's turns. Its prior changes from frame to frame, a
 import numpy as np
 from scipy import fft
 
-from lhotse_enh.dsp import compiled, floors, hermitian, maps
-from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp import compiled, floors, hermitian, maps, mel
+from lhotse_enh.dsp.arrays import clear, complex_lanes, real_lanes, zeros
+from lhotse_enh.dsp.compiled import f32, kernel, subroutine
+from lhotse_enh.dsp.lanes import LANES
 from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.dsp.transpose import load, store
 
 _ROUNDS = 3  # of EM, where the target is heard alone; that is so good a start that more change nothing
 _HARD_ROUNDS = 6  # where it is not
@@ -24,13 +27,15 @@ _FEW_FRAMES = 3.0  # a bin that the target holds in no more frames counts less t
 
 def posteriors(stft: np.ndarray, active: np.ndarray) -> np.ndarray:
     """(classes, bins, frames), for (classes, frames) flags: the target's first, and last the noise's, all true."""
-    bands, allowed = maps.mel_bands(len(stft), _PRIOR_BANDS), active.astype(f32)
-    masks = np.repeat((allowed / allowed.sum(0))[:, None], len(stft), 1)
-    forms = np.repeat(np.einsum("fcpt,fcpt->ft", stft, stft)[None] + f32(floors.POWER), len(active), 0)
-    for _ in range(_ROUNDS if (active[0] & ~active[1:-1].any(0)).sum() >= _ALONE else _HARD_ROUNDS):
-        priors = np.stack([maps.pool(mask, bands) + f32(_LEAST_PRIOR) for mask in masks]) * allowed[:, None]
-        _em_step(stft, priors, bands, masks, forms)
-    return masks
+    (bins, count, _, frames), allowed = stft.shape, active.astype(f32)
+    spreading, pooling = mel.spreading(bins, _PRIOR_BANDS), mel.pooling(bins, _PRIOR_BANDS)
+    masks, shapes = np.empty((bins, len(active), frames), f32), np.zeros((bins, len(active), count * count), f32)
+    shapes[..., :: count + 1] = 1  # so that the first pass tells no class from another
+    priors = np.repeat(allowed[:, None], _PRIOR_BANDS, 1)
+    for _ in range(1 + (_ROUNDS if (active[0] & ~active[1:-1].any(0)).sum() >= _ALONE else _HARD_ROUNDS)):
+        _em_step(stft, priors, spreading, masks, shapes)
+        priors = (pooling @ masks.swapaxes(0, 1) + f32(_LEAST_PRIOR)) * allowed[:, None]
+    return masks.swapaxes(0, 1)
 
 
 def align(stft: np.ndarray, mask: np.ndarray, framing: Framing) -> np.ndarray:
@@ -40,7 +45,9 @@ def align(stft: np.ndarray, mask: np.ndarray, framing: Framing) -> np.ndarray:
     component of the source's covariance. Those are measured against the delay-and-sum, which keeps the output dry.
     Returns the delays.
     """
-    covariances, coherences = _covariances(stft, mask * mask)
+    sums = np.empty((2, len(stft), stft.shape[1], stft.shape[1]), np.complex64)
+    _covariances(stft, mask * mask, sums[0], sums[1])
+    covariances, coherences = sums
     coherences /= ((mask * mask).sum(1) + _FEW_FRAMES)[:, None, None]
     delays = _delays(coherences, framing)
     vectors = framing.alignment(delays).T  # (bins, channels)
@@ -66,52 +73,84 @@ def _delays(coherences: np.ndarray, framing: Framing) -> np.ndarray:
     return delays
 
 
-@kernel
-def _em_step(stft: np.ndarray, priors: np.ndarray, bands: maps.Bands, masks: np.ndarray, forms: np.ndarray) -> None:
-    """Fit each class's shape under ``masks`` and its last quadratic ``forms``, and renew both."""
-    classes, count, frames = len(masks), stft.shape[1], stft.shape[3]
-    rows, work = np.empty((count, count, frames), f32), np.empty((2, frames), f32)
-    shape, inverse = np.empty((count, count), np.complex128), np.empty((count, count), np.complex128)
-    scores, weights, best = np.empty((classes, frames), f32), work[0], work[1]
-    for index in range(len(stft)):
-        hermitian.outer_products(stft[index], rows, weights)
-        best[:] = -1e30
-        for source in range(classes):
-            form, mask, score = forms[source, index], masks[source, index], scores[source]
-            for t in range(frames):
-                weights[t] = mask[t] / form[t]
-            shape[:] = 0
-            hermitian.covariance(rows, weights, shape)
-            log_determinant = f32(np.log(hermitian.invert(shape, floors.BEAM_LOADING, inverse)))
-            hermitian.quadratic_form(rows, inverse, form)
-            maps.spread_row(priors[source], bands, index, weights)
-            for t in range(frames):
-                likelihood = -log_determinant - f32(count) * compiled.log(form[t])
-                score[t] = likelihood + compiled.log(weights[t] + f32(1e-30)) if weights[t] > 0 else f32(-1e20)
-                best[t] = max(best[t], score[t])
-        weights[:] = 0
-        for source in range(classes):
-            for t in range(frames):
-                scores[source, t] = compiled.exp(scores[source, t] - best[t])
-                weights[t] += scores[source, t]
-        for source in range(classes):
-            for t in range(frames):
-                masks[source, index, t] = scores[source, t] / weights[t]
+@subroutine
+def _classify(scores: np.ndarray, forms: np.ndarray, offsets: np.ndarray, count: int, weights: np.ndarray) -> None:
+    """Turn (classes, frames) priors in ``scores`` into posteriors, and give their ``weights`` in the next shapes."""
+    for t in range(scores.shape[1]):
+        best, total = -1e30, 0.0
+        for source in range(len(scores)):
+            forms[source, t] = max(forms[source, t], 0) + floors.POWER
+            likelihood = 0 - offsets[source] - count * compiled.log(forms[source, t])
+            weights[source, t] = min(likelihood, 1e30 * scores[source, t] - 1e4)  # a class with no prior never leads
+            best = max(best, weights[source, t])
+        for source in range(len(scores)):
+            scores[source, t] *= compiled.exp(weights[source, t] - best)
+            total += scores[source, t]
+        for source in range(len(scores)):
+            scores[source, t] /= total
+            weights[source, t] = scores[source, t] / forms[source, t]
 
 
 @kernel
-def _covariances(stft: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted sums of outer products, (bins, channels, channels): of the values, and of their phases alone."""
+def _em_step(
+    stft: np.ndarray, priors: np.ndarray, spreading: np.ndarray, all_masks: np.ndarray, all_shapes: np.ndarray
+) -> None:
+    """The masks under the shapes and the (classes, bands, frames) ``priors``, and the shapes under those masks."""
+    classes, count, frames = len(priors), stft.shape[1], stft.shape[3]
+    size, chunk = count * count, hermitian.chunk_length(count)
+    channels, masks, bands = real_lanes(count, 2, frames), real_lanes(classes, frames), real_lanes(priors.shape[1])
+    rows, forms, weights = real_lanes(size, chunk), real_lanes(classes, chunk), real_lanes(classes, chunk)
+    shapes, precisions, offsets = real_lanes(classes, size), real_lanes(classes, size), real_lanes(classes)
+    system, heard = complex_lanes(count, 2 * count), zeros(classes)
+    for first in range(0, len(stft), LANES):
+        load(stft, first, channels)
+        load(all_shapes, first, shapes)
+        load(spreading, first, bands)
+        for source in range(classes):
+            offsets[source] = hermitian.precision(shapes[source], floors.BEAM_LOADING, system, precisions[source])
+        clear(shapes)
+        clear(masks)
+        for start in range(0, frames, chunk):
+            now = slice(start, min(start + chunk, frames))
+            products = rows[:, : now.stop - start]
+            hermitian.outer_products(channels[:, :, now], products, weights[0])
+            clear(forms)
+            clear(heard)
+            for source in range(classes):
+                for t in range(start, now.stop):
+                    heard[source] += priors[source, 0, t]
+                    for band in range(len(bands)):
+                        masks[source, t] += bands[band] * priors[source, band, t]
+                if heard[source]:
+                    hermitian.add_product(products.T, precisions[source], forms[source])
+            _classify(masks[:, now], forms, offsets, count, weights)
+            for source in range(classes):
+                if heard[source]:
+                    hermitian.add_product(products, weights[source], shapes[source])
+        store(masks, all_masks, first)
+        store(shapes, all_shapes, first)
+
+
+@kernel
+def _covariances(stft: np.ndarray, all_weights: np.ndarray, of_values: np.ndarray, of_phases: np.ndarray) -> None:
+    """Weighted sums of outer products, complex (bins, channels, channels): of the values, and of their phases alone."""
     count, frames = stft.shape[1], stft.shape[3]
-    sums, units = np.zeros((2, len(stft), count, count), np.complex64), np.empty((count, 2, frames), f32)
-    rows, total = np.empty((count, count, frames), f32), np.empty(frames, f32)
-    for index in range(len(stft)):
-        hermitian.outer_products(stft[index], rows, total)
-        hermitian.covariance(rows, weights[index], sums[0, index])
-        for i in range(count):
-            for t in range(frames):
-                scale = f32(1) / np.sqrt(rows[i, i, t] + f32(1e-20))
-                units[i, 0, t], units[i, 1, t] = stft[index, i, 0, t] * scale, stft[index, i, 1, t] * scale
-        hermitian.outer_products(units, rows, total)
-        hermitian.covariance(rows, weights[index], sums[1, index])
-    return sums[0], sums[1]
+    channels, weights, chunk = real_lanes(count, 2, frames), real_lanes(frames), hermitian.chunk_length(count)
+    rows, total = real_lanes(count * count, chunk), real_lanes(chunk)
+    sums, matrix = real_lanes(count * count), complex_lanes(count, count)
+    for first in range(0, len(stft), LANES):
+        load(stft, first, channels)
+        load(all_weights, first, weights)
+        for out in (of_values, of_phases):
+            clear(sums)
+            for start in range(0, frames, chunk):
+                now = slice(start, min(start + chunk, frames))
+                hermitian.outer_products(channels[:, :, now], rows[:, : now.stop - start], total)
+                hermitian.add_product(rows[:, : now.stop - start], weights[now], sums)
+            hermitian.unpack(sums, count, 1, matrix)
+            store(matrix, out, first)
+            for i in range(count):
+                real, imag = channels[i, 0], channels[i, 1]
+                for t in range(frames):
+                    scale = 1 / compiled.sqrt(real[t] * real[t] + imag[t] * imag[t] + 1e-20)
+                    real[t], imag[t] = real[t] * scale, imag[t] * scale

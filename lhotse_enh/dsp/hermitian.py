@@ -1,106 +1,127 @@
-"""One bin's covariances, inverses and beams, for kernels to call.
+"""One bin's covariances, inverses and beams, for kernels to call on plain numbers or on ``lanes``.
 
-Every sum over frames is a weighted sum of the frames' outer products, which are Hermitian and so are kept as
-channels² real rows: the real part on and below the diagonal, the imaginary part above.
+Every sum over frames is a weighted sum of the frames' outer products, which are Hermitian and so are kept *packed*, as
+channels² real numbers: the real part on and below the diagonal, the imaginary part above.
 """
+
+from typing import Any
 
 import numpy as np
 
-from lhotse_enh.dsp import floors
-from lhotse_enh.dsp.compiled import add_scaled, dot, f32, inline
+from lhotse_enh.dsp import compiled, floors
+from lhotse_enh.dsp.compiled import f32, inline, subroutine
+
+_CACHED = 512  # lanes of outer products that stay in the fastest cache
 
 
 @inline
+def chunk_length(count: int) -> int:
+    """How many frames' outer products to take at once."""
+    return max(_CACHED // (count * count) // 4 * 4, 4)
+
+
+@subroutine
 def outer_products(channels: np.ndarray, rows: np.ndarray, total: np.ndarray) -> None:
-    """One bin's (channels, 2, frames) to (channels, channels, frames) ``rows``, and each frame's ``total`` power."""
-    total[:] = floors.POWER
-    for i in range(len(channels)):
-        a, b = channels[i, 0], channels[i, 1]
-        for frame in range(len(total)):
-            rows[i, i, frame] = a[frame] * a[frame] + b[frame] * b[frame]
-            total[frame] += rows[i, i, frame]
+    """(channels, 2, frames) to packed (channels², frames) ``rows``, and each frame's ``total`` power."""
+    count, frames = len(channels), channels.shape[2]
+    for t in range(frames):
+        total[t] = floors.POWER
+    for i in range(count):
+        a, b, power = channels[i, 0], channels[i, 1], rows[i * count + i]
+        for t in range(frames):
+            power[t] = a[t] * a[t] + b[t] * b[t]
+            total[t] += power[t]
         for j in range(i):
-            c, d, real, imag = channels[j, 0], channels[j, 1], rows[i, j], rows[j, i]
-            for frame in range(len(total)):
-                real[frame] = a[frame] * c[frame] + b[frame] * d[frame]
-                imag[frame] = b[frame] * c[frame] - a[frame] * d[frame]
+            c, d, real, imag = channels[j, 0], channels[j, 1], rows[i * count + j], rows[j * count + i]
+            for t in range(frames):
+                real[t], imag[t] = a[t] * c[t] + b[t] * d[t], b[t] * c[t] - a[t] * d[t]
+
+
+@subroutine
+def add_product(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+    """``out += matrix @ vector``, four rows at a time so that their sums do not wait for each other.
+
+    For outer products and weights that is a covariance. For their transpose and a ``precision``, it is xᴴ B⁻¹ x.
+    """
+    last = len(matrix) - 1
+    for i in range(0, len(matrix), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        a, b, c, d = out[i], out[j], out[k], out[m]
+        for n in range(matrix.shape[1]):
+            a += matrix[i, n] * vector[n]
+            b += matrix[j, n] * vector[n]
+            c += matrix[k, n] * vector[n]
+            d += matrix[m, n] * vector[n]
+        out[i], out[j], out[k], out[m] = a, b, c, d
 
 
 @inline
-def covariance(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """Add the weighted outer products to the complex matrix ``out``."""
-    for i in range(len(rows)):
-        out[i, i] += dot(rows[i, i], weights)
+def mean_diagonal(packed: np.ndarray, count: int) -> Any:
+    total = packed[0]
+    for i in range(1, count):
+        total += packed[i * count + i]
+    return total / f32(count)
+
+
+@subroutine
+def unpack(packed: np.ndarray, count: int, scale: Any, matrix: np.ndarray) -> None:
+    """The whole complex matrix, times ``scale``, into the first columns of ``matrix``."""
+    for i in range(count):
+        matrix[i, i] = scale * packed[i * count + i]
         for j in range(i):
-            real, imag, real_sum, imag_sum = rows[i, j], rows[j, i], f32(0), f32(0)
-            for frame in range(len(weights)):
-                real_sum += real[frame] * weights[frame]
-                imag_sum += imag[frame] * weights[frame]
-            out[i, j] += complex(real_sum, imag_sum)
-            out[j, i] = out[i, j].conjugate()
+            entry = complex(scale * packed[i * count + j], scale * packed[j * count + i])
+            matrix[i, j], matrix[j, i] = entry, entry.conjugate()
 
 
-@inline
-def mean_diagonal(matrix: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(matrix)):
-        total += matrix[i, i].real
-    return total / len(matrix)
+@subroutine
+def solve(system: np.ndarray, size: int, columns: int, loading: Any) -> None:
+    """Replace P by (R + loading)⁻¹ P, given [R P] with the upper triangle of a Hermitian R.
 
-
-@inline
-def invert(matrix: np.ndarray, loading: float, out: np.ndarray) -> float:
-    """Invert a Hermitian matrix, scaled to a mean diagonal of one and loaded. Returns the determinant of that."""
-    size, scale, determinant = len(matrix), 1 / (mean_diagonal(matrix) + floors.WEIGHT), 1.0
-    if size == 2:  # the usual array, for which the loops below cost several times their arithmetic
-        a, b, c = matrix[0, 0].real * scale + loading, matrix[0, 1] * scale, matrix[1, 1].real * scale + loading
-        determinant = max(a * c - (b * b.conjugate()).real, 1e-3 * loading * a)
-        scale = 1 / determinant
-        out[0, 0], out[0, 1], out[1, 0], out[1, 1] = c * scale, -b * scale, -b.conjugate() * scale, a * scale
-        return determinant
-    for i in range(size):
-        for j in range(size):
-            out[i, j] = matrix[i, j] * scale + (loading if i == j else 0.0)
+    R's diagonal is left with the pivots, whose product is the determinant.
+    """
     for k in range(size):
-        pivot = max(out[k, k].real, 1e-3 * loading)
-        determinant *= pivot
-        out[k, k] = 1
-        for j in range(size):
-            out[k, j] *= 1 / pivot
-        for i in range(size):
-            if i != k:
-                factor = out[i, k]
-                out[i, k] = 0
-                for j in range(size):
-                    out[i, j] -= factor * out[k, j]
-    return determinant
+        pivot = max(system[k, k].real + loading, loading)
+        system[k, k], scale = pivot, 1 / pivot
+        for i in range(k + 1, size):
+            factor = system[k, i].conjugate() * scale
+            for j in range(i, size + columns):
+                system[i, j] -= factor * system[k, j]
+        for j in range(k + 1, size + columns):
+            system[k, j] *= scale
+    for k in range(size - 1, 0, -1):
+        for i in range(k):
+            for j in range(size, size + columns):
+                system[i, j] -= system[i, k] * system[k, j]
 
 
-@inline
-def quadratic_form(rows: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
-    """xᴴ matrix x for each frame, and never zero."""
-    out[:] = 0
-    for i in range(len(rows)):
-        add_scaled(out, matrix[i, i].real, rows[i, i])
-        for j in range(i):
-            real, imag, a, b = rows[i, j], rows[j, i], f32(2 * matrix[i, j].real), f32(2 * matrix[i, j].imag)
-            for frame in range(len(out)):
-                out[frame] += a * real[frame] + b * imag[frame]
-    for frame in range(len(out)):
-        out[frame] = max(out[frame], f32(0)) + f32(floors.POWER)
+@subroutine
+def precision(packed: np.ndarray, loading: float, system: np.ndarray, out: np.ndarray) -> Any:
+    """Write the row whose product with a packed x xᴴ is xᴴ B⁻¹ x, and return B's log determinant.
+
+    B is ``packed`` at a mean diagonal of one, and loaded. ``system`` is complex (channels, 2 channels).
+    """
+    count = len(system)
+    unpack(packed, count, 1 / (mean_diagonal(packed, count) + floors.WEIGHT), system)
+    for i in range(count):
+        for j in range(count):
+            system[i, count + j] = int(i == j)
+    solve(system, count, count, loading)
+    for i in range(count):
+        out[i * count + i] = system[i, count + i].real
+        for j in range(i):  # from both triangles, whose rounding errors are large and cancel
+            entry = system[i, count + j] + system[j, count + i].conjugate()
+            out[i * count + j], out[j * count + i] = entry.real, entry.imag
+    determinant = 1.0
+    for i in range(count):
+        determinant *= system[i, i].real
+    return compiled.log(determinant)
 
 
-@inline
+@subroutine
 def apply_weights(channels: np.ndarray, weights: np.ndarray, beam: np.ndarray) -> None:
-    """One bin's (2, frames) output, wᴴ x."""
-    beam[:] = 0
-    for channel in range(len(channels)):
-        a, b, real, imag = (
-            f32(weights[channel].real),
-            f32(weights[channel].imag),
-            channels[channel, 0],
-            channels[channel, 1],
-        )
-        for frame in range(len(real)):
-            beam[0, frame] += a * real[frame] + b * imag[frame]
-            beam[1, frame] += a * imag[frame] - b * real[frame]
+    """The (2, frames) output, wᴴ x."""
+    for t in range(channels.shape[2]):
+        total = weights[0].conjugate() * complex(channels[0, 0, t], channels[0, 1, t])
+        for i in range(1, len(channels)):
+            total += weights[i].conjugate() * complex(channels[i, 0, t], channels[i, 1, t])
+        beam[0, t], beam[1, t] = total.real, total.imag

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors
+from lhotse_enh.dsp.arrays import clear, empty
 from lhotse_enh.dsp.compiled import f32, inline, kernel, log_cdf_and_hazard
 from lhotse_enh.dsp.maps import Bands, spread_row
 
@@ -29,7 +30,7 @@ def tables(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> Tab
 
 @inline
 def _tabulate(levels: np.ndarray, offsets: np.ndarray, gmm: Tables, hazards: np.ndarray, base: np.ndarray) -> None:
-    base[:] = 0
+    clear(base)
     for band in range(len(levels)):
         x = levels[band] - offsets[band]
         for k in range(len(base)):
@@ -60,8 +61,8 @@ def _choose(
     if temperature:
         compiled.softmax(out)
     else:
-        best = out.argmax()
-        out[:] = 0
+        best = compiled.argmax(out)
+        clear(out)
         out[best] = 1
 
 
@@ -84,14 +85,15 @@ def search(
     """
     bands, frames = levels.shape
     sizes = len(speech.log_weights), len(noise.log_weights)
-    speech_posteriors, noise_posteriors = np.empty((frames, sizes[0]), f32), np.empty((frames, sizes[1]), f32)
-    speech_hazards, noise_hazards = np.empty((bands, sizes[0]), f32), np.empty((bands, sizes[1]), f32)
-    speech_base, noise_base = np.empty(sizes[0], f32), np.empty(sizes[1], f32)
-    x, location, spectral = np.empty(bands, f32), np.empty(bands, f32), np.empty(bands, f32)
-    mask, rest, logits = np.empty(bands, f32), np.empty(bands, f32), np.empty((bands, frames), f32)
+    speech_posteriors, noise_posteriors = empty(frames, sizes[0]), empty(frames, sizes[1])
+    speech_hazards, noise_hazards = empty(bands, sizes[0]), empty(bands, sizes[1])
+    speech_base, noise_base = empty(sizes[0]), empty(sizes[1])
+    x, location, spectral = empty(bands), empty(bands), empty(bands)
+    mask, rest, logits = empty(bands), empty(bands), empty(bands, frames)
     for t in range(0, frames, stride):
         count = min(stride, frames - t)
-        x[:], location[:], spectral[:] = 0, 0, 0
+        for band in range(bands):
+            x[band], location[band], spectral[band] = 0, 0, 0
         for shared in range(t, t + count):
             compiled.add_scaled(x, 1 / count, levels[:, shared])
             compiled.add_scaled(location, 1 / count, odds[:, shared])
@@ -126,7 +128,7 @@ def estimate(
     ``weight`` scales the spectral models' part in the odds.
     """
     frames = powers.shape[1]
-    logits, gains, rows = np.empty_like(powers), np.empty_like(powers), np.empty((4, frames), f32)
+    logits, gains, rows = empty(len(powers), frames), empty(len(powers), frames), empty(4, frames)
     for index in range(len(powers)):
         for row in range(4):
             spread_row(moments[row], grid, index, rows[row])

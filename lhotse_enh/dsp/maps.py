@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors, mel
+from lhotse_enh.dsp.arrays import as_floats, clear, empty, integers, zeros
 from lhotse_enh.dsp.compiled import add_scaled, f32, inline, kernel
 
 
@@ -66,7 +67,7 @@ def spread_row(values: np.ndarray, bands: Bands, index: int, row: np.ndarray) ->
 
 @kernel
 def pool(values: np.ndarray, bands: Bands) -> np.ndarray:
-    out = np.zeros((bands.size, values.shape[1]), f32)
+    out = zeros(bands.size, values.shape[1])
     for index in range(len(values)):
         pool_row(values[index], bands, index, out)
     return out
@@ -74,7 +75,7 @@ def pool(values: np.ndarray, bands: Bands) -> np.ndarray:
 
 @kernel
 def spread(values: np.ndarray, bands: Bands) -> np.ndarray:
-    out = np.empty((len(bands.lower), values.shape[1]), f32)
+    out = empty(len(bands.lower), values.shape[1])
     for index in range(len(out)):
         spread_row(values, bands, index, out[index])
     return out
@@ -83,7 +84,7 @@ def spread(values: np.ndarray, bands: Bands) -> np.ndarray:
 @kernel
 def add_spread(values: np.ndarray, extra: np.ndarray, bands: Bands) -> np.ndarray:
     """Add a band map to a bin map, in place."""
-    row = np.empty(values.shape[1], f32)
+    row = empty(values.shape[1])
     for index in range(len(values)):
         spread_row(extra, bands, index, row)
         add_scaled(values[index], 1, row)
@@ -93,8 +94,8 @@ def add_spread(values: np.ndarray, extra: np.ndarray, bands: Bands) -> np.ndarra
 @kernel
 def pool_split(powers: np.ndarray, logits: np.ndarray, bands: Bands) -> np.ndarray:
     """(2, bands, frames): the band power that a mask, given as log odds, keeps, and the power it does not."""
-    out = np.zeros((2, bands.size, powers.shape[1]), f32)
-    kept, rest = np.empty(powers.shape[1], f32), np.empty(powers.shape[1], f32)
+    out = zeros(2, bands.size, powers.shape[1])
+    kept, rest = empty(powers.shape[1]), empty(powers.shape[1])
     for index in range(len(powers)):
         for frame in range(len(kept)):
             odds = compiled.exp(logits[index, frame])
@@ -108,7 +109,7 @@ def pool_split(powers: np.ndarray, logits: np.ndarray, bands: Bands) -> np.ndarr
 @kernel
 def power(beam: np.ndarray) -> np.ndarray:
     """The (bins, frames) power of a (bins, 2, frames) beam."""
-    out = np.empty((len(beam), beam.shape[2]), f32)
+    out = empty(len(beam), beam.shape[2])
     for index in range(len(beam)):
         for frame in range(beam.shape[2]):
             out[index, frame] = (
@@ -120,7 +121,7 @@ def power(beam: np.ndarray) -> np.ndarray:
 @kernel
 def pool_power(beam: np.ndarray, gains: np.ndarray, bands: Bands) -> np.ndarray:
     """The (bands, frames) power of a (bins, 2, frames) beam after (bins, frames) amplitude gains."""
-    out, row = np.zeros((bands.size, beam.shape[2]), f32), np.empty(beam.shape[2], f32)
+    out, row = zeros(bands.size, beam.shape[2]), empty(beam.shape[2])
     for index in range(len(beam)):
         for frame in range(len(row)):
             real, imag = beam[index, 0, frame], beam[index, 1, frame]
@@ -132,14 +133,14 @@ def pool_power(beam: np.ndarray, gains: np.ndarray, bands: Bands) -> np.ndarray:
 @kernel
 def at_frames(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     """A map's columns at fractional ``places``: linear between its frames, and constant past both ends."""
-    out, last = np.empty((len(values), len(places)), f32), values.shape[1] - 1
-    before, shares = np.empty(len(places), np.uint64), np.empty(len(places), f32)
+    out, last = empty(len(values), len(places)), values.shape[1] - 1
+    before, shares = integers(len(places)), empty(len(places))
     for column in range(len(places)):
         place = min(max(places[column], 0), last)
         before[column], shares[column] = int(place), place - int(place)
     for row in range(len(values)):
         for column in range(len(places)):
-            low, high = values[row, before[column]], values[row, min(before[column] + np.uint64(1), np.uint64(last))]
+            low, high = values[row, np.uint64(before[column])], values[row, np.uint64(min(before[column] + 1, last))]
             out[row, column] = low + (high - low) * shares[column]
     return out
 
@@ -147,7 +148,7 @@ def at_frames(values: np.ndarray, places: np.ndarray) -> np.ndarray:
 def smooth(values: np.ndarray, reach: int) -> np.ndarray:
     """The sum of each of a map's frames and those up to ``reach`` either side."""
     total = values.copy()
-    for step in range(1, reach + 1):
+    for step in range(1, min(reach + 1, values.shape[1])):
         total[:, step:] += values[:, :-step]
         total[:, :-step] += values[:, step:]
     return total
@@ -156,8 +157,8 @@ def smooth(values: np.ndarray, reach: int) -> np.ndarray:
 @kernel
 def mask_gains(logits: np.ndarray, floor: float, exponent: float) -> np.ndarray:
     """Amplitude gains ``floor + (1 - floor) * mask ** exponent``, for a mask given as log odds."""
-    out = np.empty_like(logits)
-    flat, source = out.reshape(-1), logits.reshape(-1)
+    out = empty(len(logits), logits.shape[1])
+    flat, source = as_floats(out), as_floats(logits)
     for index in range(len(flat)):
         flat[index] = compiled.sigmoid(source[index])
     if exponent != 1:
@@ -172,7 +173,7 @@ def mask_gains(logits: np.ndarray, floor: float, exponent: float) -> np.ndarray:
 @kernel
 def blend_gains(gains: np.ndarray, exponent: float, logits: np.ndarray, mask_exponent: float) -> np.ndarray:
     """``gains ** exponent * sigmoid(logits) ** mask_exponent``, floored, in place of ``gains``."""
-    flat, source = gains.reshape(-1), logits.reshape(-1)
+    flat, source = as_floats(gains), as_floats(logits)
     for index in range(len(flat)):
         mask = compiled.log(f32(1) + compiled.exp(-source[index]))
         flat[index] = max(
@@ -196,7 +197,7 @@ def kept_power(gains: np.ndarray, powers: np.ndarray, bands: Bands) -> float:
 @kernel
 def lift_gains(gains: np.ndarray, powers: np.ndarray, least: float) -> None:
     """Raise amplitude gains in place, so that they take no power far below the ``least``."""
-    floor, flat, source = f32(least + floors.POWER), gains.reshape(-1), powers.reshape(-1)
+    floor, flat, source = f32(least + floors.POWER), as_floats(gains), as_floats(powers)
     for index in range(len(flat)):
         kept = flat[index] * flat[index]
         flat[index] = np.sqrt(kept + (f32(1) - kept) * floor / (source[index] + floor))
@@ -206,17 +207,20 @@ def lift_gains(gains: np.ndarray, powers: np.ndarray, least: float) -> None:
 def sum_and_difference(channels: np.ndarray, out: np.ndarray) -> None:
     """One bin's (channels, 2, frames) to ``out[0]``, their mean, and ``out[1]``, the last half's less the first's."""
     count = len(channels)
-    out[:] = 0
+    clear(out)
     for channel in range(count):
+        share, side = f32(1 / count), f32((int(2 * channel >= count) - int(2 * channel < count - 1)) / count)
         for part in range(2):
-            add_scaled(out[0, part], 1 / count, channels[channel, part])
-            add_scaled(out[1, part], np.sign(2 * channel - count + 1) / count, channels[channel, part])
+            values, total, difference = channels[channel, part], out[0, part], out[1, part]
+            for t in range(len(values)):
+                total[t] += share * values[t]
+                difference[t] += side * values[t]
 
 
 @kernel
 def delay_and_sum(stft: np.ndarray) -> np.ndarray:
     """The (bins, 2, frames) mean of steered stft."""
-    beam = np.zeros((len(stft), 2, stft.shape[3]), f32)
+    beam = zeros(len(stft), 2, stft.shape[3])
     for index in range(len(stft)):
         for channel in range(stft.shape[1]):
             for part in range(2):
@@ -233,3 +237,24 @@ def rotate(stft: np.ndarray, factors: np.ndarray) -> None:
             for t in range(stft.shape[3]):
                 x, y = stft[index, channel, 0, t], stft[index, channel, 1, t]
                 stft[index, channel, 0, t], stft[index, channel, 1, t] = a * x - b * y, a * y + b * x
+
+
+@kernel
+def add_contrast(stft: np.ndarray, alignment: np.ndarray, weight: float, odds: np.ndarray) -> None:
+    """Add the share of each bin's power in a beam at the target, less that in the beam that ``alignment`` steers."""
+    count, frames = stft.shape[1], stft.shape[3]
+    sums = empty(5, frames)  # our beam, theirs, and the power
+    for index in range(len(stft)):
+        clear(sums)
+        for channel in range(count):
+            a, b = alignment[channel, index].real, alignment[channel, index].imag
+            real, imag = stft[index, channel, 0], stft[index, channel, 1]
+            add_scaled(sums[0], 1, real)
+            add_scaled(sums[1], 1, imag)
+            for t in range(frames):
+                sums[2, t] += a * real[t] - b * imag[t]
+                sums[3, t] += a * imag[t] + b * real[t]
+                sums[4, t] += real[t] * real[t] + imag[t] * imag[t]
+        for t in range(frames):
+            ours, theirs = sums[0, t] ** 2 + sums[1, t] ** 2, sums[2, t] ** 2 + sums[3, t] ** 2
+            odds[index, t] += f32(weight / count) * (ours - theirs) / (sums[4, t] + f32(floors.POWER))

@@ -9,7 +9,10 @@ noise, and the target's own echoes.
 import numpy as np
 
 from lhotse_enh.dsp import dereverb, floors, hermitian
-from lhotse_enh.dsp.compiled import dot, f32, kernel
+from lhotse_enh.dsp.arrays import clear, complex_lanes, empty, real_lanes
+from lhotse_enh.dsp.compiled import kernel
+from lhotse_enh.dsp.lanes import LANES
+from lhotse_enh.dsp.transpose import load, store
 
 LOADING = 1e-5
 
@@ -18,31 +21,39 @@ LOADING = 1e-5
 def beamform(stft: np.ndarray, beam: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """A new (bins, 2, frames) beam, for y the old ``beam`` times its (bins, frames) ``gains``."""
     count, frames = stft.shape[1], stft.shape[3]
-    out, rows, work = np.empty_like(beam), np.empty((count, count, frames), f32), np.empty((3, frames), f32)
-    matrix, inverse = np.empty((count, count), np.complex128), np.empty((count, count), np.complex128)
-    transfer, weights = np.empty(count, np.complex128), np.empty(count, np.complex128)
-    real, imag, emphasis = work[0], work[1], work[2]
-    for index in range(len(stft)):
-        hermitian.outer_products(stft[index], rows, emphasis)
+    out, chunk = empty(len(stft), 2, frames), hermitian.chunk_length(count)
+    x, y, gain = real_lanes(count, 2, frames), real_lanes(2, frames), real_lanes(frames)
+    rows, emphasis, sums = real_lanes(count * count, chunk), real_lanes(chunk), real_lanes(count * count)
+    system, transfer = complex_lanes(count, count + 1), complex_lanes(count)
+    for first in range(0, len(stft), LANES):
+        load(stft, first, x)
+        load(beam, first, y)
+        load(gains, first, gain)
+        clear(sums)
+        clear(transfer)
+        energy = floors.POWER
         for t in range(frames):
-            real[t], imag[t] = beam[index, 0, t] * gains[index, t], beam[index, 1, t] * gains[index, t]
-        energy = dot(real, real) + dot(imag, imag) + f32(floors.POWER)
-        floor = f32(dereverb.QUIET / frames) * energy + f32(floors.POWER)
-        for t in range(frames):
-            emphasis[t] = f32(1) / (real[t] * real[t] + imag[t] * imag[t] + floor)
-        matrix[:] = 0
-        hermitian.covariance(rows, emphasis, matrix)
-        hermitian.invert(matrix, LOADING, inverse)
+            y[0, t], y[1, t] = y[0, t] * gain[t], y[1, t] * gain[t]
+            energy += y[0, t] * y[0, t] + y[1, t] * y[1, t]
+        floor = dereverb.QUIET / frames * energy + floors.POWER
+        for start in range(0, frames, chunk):
+            now = slice(start, min(start + chunk, frames))
+            channels, real, imag = x[:, :, now], y[0, now], y[1, now]
+            hermitian.outer_products(channels, rows[:, : len(real)], emphasis)
+            for t in range(len(real)):
+                emphasis[t] = 1 / (real[t] * real[t] + imag[t] * imag[t] + floor)
+                for i in range(count):
+                    transfer[i] += complex(channels[i, 0, t], channels[i, 1, t]) * complex(real[t], 0 - imag[t])
+            hermitian.add_product(rows[:, : len(real)], emphasis, sums)
+        hermitian.unpack(sums, count, 1 / (hermitian.mean_diagonal(sums, count) + floors.WEIGHT), system)
+        weights, passed = system[:, count], floors.WEIGHT
         for i in range(count):
-            a, b = stft[index, i, 0], stft[index, i, 1]
-            transfer[i] = complex(dot(a, real) + dot(b, imag), dot(b, real) - dot(a, imag)) / energy
-        passed = floors.WEIGHT
+            weights[i] = transfer[i] = transfer[i] * (1 / energy)
+        hermitian.solve(system, count, 1, LOADING)
         for i in range(count):
-            weights[i] = 0
-            for j in range(count):
-                weights[i] += inverse[i, j] * transfer[j]
             passed += (transfer[i].conjugate() * weights[i]).real
         for i in range(count):
-            weights[i] /= passed
-        hermitian.apply_weights(stft[index], weights, out[index])
+            weights[i] *= 1 / passed
+        hermitian.apply_weights(x, weights, y)
+        store(y, out, first)
     return out

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from lhotse_enh.dsp import floors
+from lhotse_enh.dsp.arrays import as_floats, clear, empty, zeros
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.transpose import transpose
 
 MAX_CHANNELS = 8  # steering averages neighbouring microphones down to this many channels
-_BATCH = 64  # frames transformed at once, few enough to stay in the cache
+_BATCH = 64  # frames transformed at once, of all channels together: few enough to stay in the cache
 _TILE = 16  # frames transposed at once: a cache line of each row
 
 
@@ -45,7 +46,7 @@ class Framing:
 
     def sounding(self, audio: np.ndarray, count: int, origin: int = 0) -> np.ndarray:
         """Flags the frames whose middle half is not digital silence, at whatever offset."""
-        return _sounding(audio, origin - self.length // 4, self.length // 2, self.shift, count)
+        return _sounding(audio, origin - self.length // 4, self.length // 2, self.shift, count) > 0
 
     def spectra(self, audio: np.ndarray, first: int, count: int, origin: int = 0) -> np.ndarray:
         """(channels, count, bins) complex64, from frame ``first`` on. Frame 0 is centred on sample ``origin``."""
@@ -71,8 +72,8 @@ class Framing:
             delays, places = delays[moves], np.cumsum(moves) - 1
         alignment = self._shared(self.alignment(np.atleast_2d(delays)), groups)
         stft = np.empty((self.num_bins, groups[-1] + 1, 2, count), f32)
-        for first in range(0, count, _BATCH):
-            spectra = self.spectra(audio, first, min(_BATCH, count - first), origin)
+        for first in range(0, count, batch := max(_BATCH // len(audio) // _TILE, 1) * _TILE):
+            spectra = self.spectra(audio, first, min(batch, count - first), origin)
             _to_stft(spectra, alignment, places[first:], groups, stft, first)
         return stft
 
@@ -100,7 +101,7 @@ class Framing:
         beam, gains = np.ascontiguousarray(beam), np.ascontiguousarray(gains)
         for first in range(0, beam.shape[2], _BATCH):
             spectra = _to_spectra(beam, gains, first, min(_BATCH, beam.shape[2] - first))
-            frames = torch.fft.irfft(torch.from_numpy(spectra)).numpy()
+            frames = torch.fft.irfft(torch.from_numpy(spectra.view(np.complex64))).numpy()
             _overlap_add(frames, self.window, origin + first * self.shift - self.length // 2, self.shift, audio)
 
     def synthesise(self, beam: np.ndarray, gains: np.ndarray, num_samples: int) -> np.ndarray:
@@ -118,13 +119,13 @@ def channel_groups(num_microphones: int) -> np.ndarray:
 
 @kernel
 def _sounding(audio: np.ndarray, start: int, length: int, shift: int, count: int) -> np.ndarray:
-    flags = np.zeros(count, np.bool_)
+    flags = zeros(count)
     for frame in range(count):
         for channel in range(len(audio)):
             samples = audio[channel, max(start + frame * shift, 0) : max(start + frame * shift + length, 0)]
-            for sample in samples:
-                if flags[frame] or abs(sample - samples[0]) > floors.SILENCE:
-                    flags[frame] = True
+            for index in range(len(samples)):
+                if flags[frame] or abs(samples[index] - samples[0]) > floors.SILENCE:
+                    flags[frame] = 1
                     break
     return flags
 
@@ -133,8 +134,8 @@ def _sounding(audio: np.ndarray, start: int, length: int, shift: int, count: int
 def _taper(samples: np.ndarray, window: np.ndarray, start: int, out: np.ndarray) -> None:
     low = min(max(-start, 0), len(window))
     high = max(min(len(samples) - start, len(window)), low)
-    out[:low] = 0
-    out[high:] = 0
+    clear(out[:low])
+    clear(out[high:])
     within, source, taper = out[low:high], samples[start + low :], window[low:]
     for index in range(len(within)):
         within[index] = source[index] * taper[index]
@@ -142,7 +143,7 @@ def _taper(samples: np.ndarray, window: np.ndarray, start: int, out: np.ndarray)
 
 @kernel
 def _frames(audio: np.ndarray, window: np.ndarray, start: int, shift: int, count: int) -> np.ndarray:
-    frames = np.empty((len(audio), count, len(window)), f32)
+    frames = empty(len(audio), count, len(window))
     for channel in range(len(audio)):
         for frame in range(count):
             _taper(audio[channel], window, start + frame * shift, frames[channel, frame])
@@ -165,7 +166,7 @@ def _overlap_add(frames: np.ndarray, window: np.ndarray, start: int, shift: int,
 
 @kernel
 def _divide_by_windows(audio: np.ndarray, window: np.ndarray, shift: int, count: int) -> None:
-    envelope = np.zeros_like(audio)
+    envelope = zeros(len(audio))
     for frame in range(count):
         _add_frame(window, window, frame * shift - len(window) // 2, envelope)
     for index in range(len(audio)):
@@ -187,19 +188,20 @@ def _to_stft(
 ) -> None:
     """Frame ``t`` is steered by ``alignment[places[t]]``, and goes to ``first + t``."""
     count, frames, bins = spectra.shape
-    values, factors, rows = spectra.view(f32), alignment.view(f32), stft.reshape(bins, -1)
-    tile = np.empty((2, _TILE, bins), f32)
+    values, factors = as_floats(spectra, count, frames, 2 * bins), as_floats(alignment, len(alignment), count, 2 * bins)
+    tile, rows, length = empty(2, _TILE, bins), as_floats(stft), stft.shape[3]
     for start in range(0, frames, _TILE):
         size = min(_TILE, frames - start)
         for channel in range(count):
             group = groups[channel]
             if channel == 0 or groups[channel - 1] != group:
-                tile.fill(0)
+                clear(tile)
             for t in range(size):
                 _add_product(values[channel, start + t], factors[places[start + t], channel], tile[0, t], tile[1, t])
             if channel == count - 1 or groups[channel + 1] != group:
                 for part in range(2):
-                    transpose(tile[part], 0, rows, (2 * group + part) * stft.shape[3] + first + start, size, bins)
+                    target = rows[(2 * group + part) * length + first + start :]
+                    transpose(as_floats(tile[part]), bins, target, len(rows) // bins, size, bins)
 
 
 @inline
@@ -210,14 +212,14 @@ def _interleave(real: np.ndarray, imag: np.ndarray, gains: np.ndarray, out: np.n
 
 @kernel
 def _to_spectra(beam: np.ndarray, gains: np.ndarray, first: int, count: int) -> np.ndarray:
-    bins = len(beam)
-    spectra, tile = np.empty((count, bins), np.complex64), np.empty((3, _TILE, bins), f32)
-    values, rows = spectra.view(f32), beam.reshape(bins, -1)
+    """(count, 2 * bins): real and imaginary parts in turn."""
+    bins, length = gains.shape
+    spectra, tile = empty(count, 2 * bins), empty(3, _TILE, bins)
     for start in range(0, count, _TILE):
         size = min(_TILE, count - start)
-        for part in range(2):
-            transpose(rows, part * beam.shape[2] + first + start, tile[part], 0, bins, size)
-        transpose(gains, first + start, tile[2], 0, bins, size)
+        for part in range(3):
+            source, width = (as_floats(beam)[part * length :], 2 * length) if part < 2 else (as_floats(gains), length)
+            transpose(source[first + start :], width, as_floats(tile[part]), bins, bins, size)
         for t in range(size):
-            _interleave(tile[0, t], tile[1, t], tile[2, t], values[start + t])
+            _interleave(tile[0, t], tile[1, t], tile[2, t], spectra[start + t])
     return spectra

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lhotse_enh.dsp import compiled
+from lhotse_enh.dsp.arrays import as_floats, empty
 from lhotse_enh.dsp.compiled import f32, kernel
 
 Mixture = tuple[np.ndarray, np.ndarray, np.ndarray]  # weights, means, variances
@@ -24,7 +25,7 @@ def compensation(
 def _tables(mean_x: np.ndarray, var_x: np.ndarray, mean_n: np.ndarray, var_n: np.ndarray) -> np.ndarray:
     """(bands, 5, pairs): μy, 1 / Σy, 1 / Σx, μg and Σg / Σx."""
     bands, size = mean_x.shape
-    out = np.empty((bands, 5, mean_n.shape[1], size), f32)
+    out = empty(bands, 5, mean_n.shape[1], size)
     for band in range(bands):
         for j in range(mean_n.shape[1]):
             mean, variance = mean_n[band, j], var_n[band, j]
@@ -40,7 +41,7 @@ def _tables(mean_x: np.ndarray, var_x: np.ndarray, mean_n: np.ndarray, var_n: np
                 rest = f32(1) - share[k]
                 out[band, 1, j, k] = f32(1) / (rest * rest * var_x[band, k] + share[k] * share[k] * variance)
                 share[k] = share[k] * share[k] * (var_x[band, k] + variance) / var_x[band, k]
-    return out.reshape(bands, 5, -1)
+    return as_floats(out, bands, 5, mean_n.shape[1] * size)
 
 
 @kernel
@@ -48,10 +49,10 @@ def _compensate(
     levels: np.ndarray, pull: np.ndarray, log_weights: np.ndarray, tables: np.ndarray, temperature: float
 ) -> np.ndarray:
     bands, frames = levels.shape
-    out, scores, products = np.empty_like(levels), np.empty_like(log_weights), np.empty_like(log_weights)
+    out, scores, products = empty(bands, frames), empty(len(log_weights)), empty(len(log_weights))
     for t in range(frames):
-        scores[:] = 0
-        products[:] = 1
+        for k in range(len(scores)):
+            scores[k], products[k] = 0, 1
         for band in range(bands):
             y, c = levels[band, t], pull[band, t]
             for k in range(len(scores)):

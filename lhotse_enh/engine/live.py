@@ -20,7 +20,7 @@ from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine.live_guarantee import LiveGuarantee
 from lhotse_enh.methods.base import Estimate, LiveMethod, Steered, Stream
-from lhotse_enh.nn.networks import STACK
+from lhotse_enh.nn.stage import STACK
 
 _LISTEN = 4, 8  # the fewest and the most frames that are analysed together
 _OVERHANG = (FRAMING.length - FRAME) // 2  # samples by which a frame reaches past its share of the stream

@@ -46,12 +46,13 @@ class Aimed:
         return float(np.interp(self.sounding.sum() * self.framing.shift / SAMPLING_RATE, TOO_SHORT, (0, 1)))
 
     def run(self, method: Method) -> Piece:
-        first = self.steered.stft[:, 0].copy() if (share := f32(self.share)) < 1 else None
+        share = f32(self.share)
+        first = self.steered.stft[:, 0] * (1 - share) if share < 1 else None
         estimate = method(self.steered)
         if first is not None:
-            bin_gains = estimate.gains(with_bands=False)[:, None] * f32(estimate.level)
+            bin_gains = estimate.gains(with_bands=False)[:, None] * f32(share * estimate.level)
             band_gains = None if estimate.band_gains is None else share * estimate.band_gains + 1 - share
-            estimate = Estimate(share * estimate.beam * bin_gains + (1 - share) * first, None, band_gains)
+            estimate = Estimate(estimate.beam * bin_gains + first, None, band_gains)
         if method.needs.silences and estimate.band_gains is not None:
             estimate.band_gains[:, self.steered.silent] *= _MUTED
         return self.piece(estimate)

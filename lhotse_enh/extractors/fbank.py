@@ -16,12 +16,13 @@ _BATCH = 128  # frames at once, few enough to stay in the cache
 
 
 @functools.lru_cache(maxsize=16)
-def _layer(as_kaldi: bool, **options: Any) -> Wav2LogFilterBank:
+def _layer(as_kaldi: bool, **options: Any) -> tuple[Wav2LogFilterBank, np.ndarray, np.ndarray]:
+    """With its window and its filters."""
     with warnings.catch_warnings(action="ignore"):  # lhotse warns of snip_edges; the padding is done here
         layer = Wav2LogFilterBank(**options, snip_edges=True)
     if as_kaldi and options["window_type"] == "blackman":  # lhotse's is periodic
         layer.wav2win._window.data = torch.blackman_window(len(layer.wav2win._window), periodic=False)
-    return layer
+    return layer, layer.wav2win._window.numpy(), layer._fb.numpy()
 
 
 class FbankStream:
@@ -29,7 +30,8 @@ class FbankStream:
 
     def __init__(self, options: FbankOptions) -> None:
         self.options = options
-        self._layer = _layer(options.sample_scale == KALDI_SCALE, **options.layer_arguments())
+        as_kaldi = options.sample_scale == KALDI_SCALE
+        self._layer, self._window, self._filters = _layer(as_kaldi, **options.layer_arguments())
         self._buffer = np.empty(0, np.float32)
         self._unpadded = options.lead > 0
         self._num_samples = self._num_frames = 0
@@ -73,11 +75,11 @@ class FbankStream:
         from lhotse_enh.dsp.coherence import powers
         from lhotse_enh.dsp.frames import windowed_frames
 
-        window, size = layer.wav2win._window.numpy(), layer.fft_length
         frames = windowed_frames(
-            samples, window, options.hop, count, size, options.remove_dc_offset, options.preemph_coeff
+            samples, self._window, options.hop, count, layer.fft_length, options.remove_dc_offset, options.preemph_coeff
         )
-        return np.log(np.maximum(powers(torch.fft.rfft(torch.from_numpy(frames)).numpy()) @ layer._fb.numpy(), FLOOR))
+        spectra = torch.fft.rfft(torch.from_numpy(frames)).numpy()
+        return np.log(np.maximum(powers(spectra[None])[0] @ self._filters, FLOOR))
 
 
 def fbank_blocks(blocks: Iterable[np.ndarray], options: FbankOptions) -> Iterator[np.ndarray]:

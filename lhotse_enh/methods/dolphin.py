@@ -93,7 +93,7 @@ class Dolphin:
         tuning = self._tuning(location, steered)
         odds = location.odds(stft, 1.0, tuning.bias)  # step 1
         if steered.interferer is not None and tuning.contrast:
-            spatial.add_contrast(stft, self.framing.alignment(steered.interferer), tuning.contrast, odds)
+            maps.add_contrast(stft, self.framing.alignment(steered.interferer), tuning.contrast, odds)
         odds[:, steered.silent] = RULED_OUT
         beam = maps.delay_and_sum(stft)
         powers = maps.power(beam)
@@ -107,17 +107,16 @@ class Dolphin:
             return self._estimate(beam, powers, gains, 1.0)
         prior, weight = logits * f32(tuning.prior), tuning.evidence_weight
         if past is None:
-            evidence, statistics = spatial.locate(stft, prior, 1, weight)
-            beam = spatial.beamform(stft, statistics, spatial.TRADEOFF)
+            located = spatial.locate(stft, prior, 1, weight, spatial.TRADEOFF)
         else:
-            statistics = past.statistics
-            evidence, beam = spatial.follow(stft, prior, weight, spatial.TRADEOFF, statistics, self.step)
+            located = spatial.follow(stft, prior, weight, spatial.TRADEOFF, past.statistics, self.step)
+        evidence, beam, _ = located
         logits = np.add(logits, evidence, out=evidence)
         if len(gains) < len(beam):
             kept, rest = maps.pool_split(maps.power(beam), logits, bands)
             logits = np.log(kept / rest)
         gains = maps.blend_gains(gains, tuning.mmse, logits, tuning.mask)
-        estimate = self._estimate(beam, powers, gains, spatial.level_gain(statistics))
+        estimate = self._estimate(beam, powers, gains, located.level_gain)
         return estimate.with_floor(tuning.noise_floor, None if past is None else past.power)
 
     def _tuning(self, location: Location, steered: Steered) -> Tuning:

@@ -4,7 +4,7 @@ Late reverberation goes first. The network's first stage then guesses the target
 location models to the recording and steer a beamformer. The second stage sees the result and sets the gains.
 """
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -12,13 +12,14 @@ import numpy as np
 from torch import Tensor
 
 from lhotse_enh.dsp import compiled, dereverb, floors, maps, mpdr, spatial
+from lhotse_enh.dsp.arrays import as_floats, clear, empty, zeros
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import MEMORY, RULED_OUT, Estimate, Needs, Steered, Stream
-from lhotse_enh.nn.context import WHOLE, Context, Past
-from lhotse_enh.nn.networks import STACK, MaskNetwork
+from lhotse_enh.nn.networks import MaskNetwork
+from lhotse_enh.nn.stage import Past
 
 Maps = TypeVar("Maps", np.ndarray, Tensor)
 
@@ -61,18 +62,20 @@ class DolphinNet:
     def __call__(self, steered: Steered) -> Estimate:
         if self.dereverberate and steered.guide is None:
             dereverb.dereverberate(steered.stft, self.framing, steered.thorough)
-        return self._estimate(steered, WHOLE, None).with_floor(self.noise_floor)
+        return self._estimate(steered, (None, None), None).with_floor(self.noise_floor)
 
     def stream(self, num_channels: int) -> Stream:
-        context, statistics = Past(STEP // STACK), spatial.new_statistics(self.framing.num_bins, num_channels)
+        pasts, statistics = (Past(), Past()), spatial.new_statistics(self.framing.num_bins, num_channels)
         power = RunningMean(MEMORY)
-        return lambda steered: self._estimate(steered, context, statistics).with_floor(self.noise_floor, power)
+        return lambda steered: self._estimate(steered, pasts, statistics).with_floor(self.noise_floor, power)
 
-    def _estimate(self, steered: Steered, context: Context, statistics: spatial.Statistics | None) -> Estimate:
-        (first,), state = self.network.prior.infer(self.steered_maps(steered.stft), context=context)
+    def _estimate(
+        self, steered: Steered, pasts: Sequence[Past | None], statistics: spatial.Statistics | None
+    ) -> Estimate:
+        (first,), state = self.network.prior(self.steered_maps(steered.stft), pasts[0])
         first[:, steered.silent] = RULED_OUT
         located = self.locate(steered, first, statistics)
-        second = self.network.refine.infer(located.maps, state, context)[0]
+        second = self.network.refine(located.maps, pasts[1], state)[0]
         beam, logits = located.beam, located.evidence
         _final_logits(np.stack(final_terms(first, second, located.levels)), beam, self._bands, logits)
         if steered.guide is not None:
@@ -107,21 +110,20 @@ class DolphinNet:
 
     def locate(self, steered: Steered, first: np.ndarray, statistics: spatial.Statistics | None = None) -> Located:
         """From the first stage's band log odds to the second's input. A stream gives its running ``statistics``."""
-        stft, prior, weight = steered.stft, maps.spread(first, self._bands), math.exp(self.network.log_trust.item())
-        tradeoff = _THOROUGH_TRADEOFF if steered.thorough else math.exp(self.network.log_tradeoff.item())
+        stft, prior, weight = steered.stft, maps.spread(first, self._bands), self.network.trust
+        tradeoff = _THOROUGH_TRADEOFF if steered.thorough else self.network.tradeoff
         if statistics is None:
             start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
-            evidence, statistics = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight)
-            beam = spatial.beamform(stft, statistics, tradeoff)
+            located = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight, tradeoff)
         else:
-            evidence, beam = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
-        seen, levels = _beam_maps(stft, beam, prior, evidence, self._bands)
-        return Located(beam, evidence, seen, levels, spatial.level_gain(statistics))
+            located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
+        seen, levels = _beam_maps(stft, located.beam, prior, located.evidence, self._bands)
+        return Located(located.beam, located.evidence, seen, levels, located.level_gain)
 
     def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
         """From the first stage alone. The mask's high power leaves out the bands of which it is unsure."""
         seen = np.stack([self.steered_maps(stft) for stft in stfts])
-        masks = maps.mask_gains(self.network.prior.infer(seen)[0], 0.0, 1.0)[:, 0]
+        masks = np.stack([maps.mask_gains(self.network.prior(each)[0][0], 0.0, 1.0) for each in seen])
         amplitudes = np.exp((seen[:, 0] - 1) / 0.6)  # undoes the scale of the level map
         return np.linalg.norm(amplitudes * masks**2, axis=(1, 2))
 
@@ -149,27 +151,26 @@ def _log(power: float) -> float:
 def _steered_maps(stft: np.ndarray, bands: Bands) -> np.ndarray:
     """The first stage's input: level, sum against difference, agreement, and level and phase differences."""
     count, frames = stft.shape[1], stft.shape[3]
-    out, rows, pair = np.zeros((5, bands.size, frames), f32), np.empty((5, frames), f32), np.empty((2, 2, frames), f32)
+    out, rows, pair = zeros(5, bands.size, frames), empty(5, frames), empty(2, 2, frames)
     for index in range(len(stft)):
         maps.sum_and_difference(stft[index], pair)
-        rows[1] = 0
+        clear(rows[1])
         for channel in range(count):
-            for part in range(2):
-                for t in range(frames):
-                    gap = stft[index, channel, part, t] - pair[0, part, t]
-                    rows[1, t] += gap * gap * f32(1 / count)
+            real, imag = stft[index, channel, 0], stft[index, channel, 1]
+            for t in range(frames):
+                rows[1, t] += (real[t] * real[t] + imag[t] * imag[t]) * f32(1 / count)
         for t in range(frames):
-            rows[0, t] = pair[0, 0, t] * pair[0, 0, t] + pair[0, 1, t] * pair[0, 1, t]
-            rows[2, t] = rows[0, t] / (rows[0, t] + rows[1, t] + _FLOOR)
+            total, on = rows[1, t], pair[0, 0, t] * pair[0, 0, t] + pair[0, 1, t] * pair[0, 1, t]
+            rows[0, t], rows[1, t], rows[2, t] = on, max(total - on, f32(0)), on / (total + _FLOOR)
         for t in range(frames):
             rows[3, t] = pair[0, 0, t] * pair[1, 0, t] + pair[0, 1, t] * pair[1, 1, t]
             rows[4, t] = pair[0, 1, t] * pair[1, 0, t] - pair[0, 0, t] * pair[1, 1, t]
         for row in range(5):
             pool_row(rows[row], bands, index, out[row])
-    flat = out.reshape(5, -1)
+    flat = as_floats(out, 5, bands.size * frames)
     for t in range(flat.shape[1]):
         on, off = flat[0, t], flat[1, t] + f32(1e-3) * flat[0, t]
-        scale = f32(2) / np.sqrt((on + _FLOOR) * (off + _FLOOR))
+        scale = f32(2) / compiled.sqrt((on + _FLOOR) * (off + _FLOOR))
         flat[0, t] = f32(0.3) * _log(on) + f32(1)
         flat[1, t] = f32(0.6) * (_log(on) - _log(off)) - f32(1)
         flat[2, t] = f32(4) * flat[2, t] - f32(3)
@@ -184,7 +185,7 @@ def _beam_maps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The second stage's input (level, the target's share, what the beamformer took, evidence) and the log power."""
     count, frames = stft.shape[1], stft.shape[3]
-    out, rows, gap = np.zeros((4, bands.size, frames), f32), np.empty((3, frames), f32), np.empty((2, frames), f32)
+    out, rows, gap = zeros(4, bands.size, frames), empty(3, frames), empty(2, frames)
     for index in range(len(stft)):
         for part in range(2):
             for t in range(frames):
@@ -199,7 +200,8 @@ def _beam_maps(
         for row in range(3):
             pool_row(rows[row], bands, index, out[row])
         pool_row(evidence[index], bands, index, out[3])
-    flat, level = out.reshape(4, -1), np.empty(bands.size * frames, f32)
+    levels = empty(bands.size, frames)
+    flat, level = as_floats(out, 4, bands.size * frames), as_floats(levels)
     for t in range(len(level)):
         total = flat[0, t]
         share = (flat[1, t] + _FLOOR) / (total + f32(2) * _FLOOR)
@@ -208,13 +210,13 @@ def _beam_maps(
         flat[1, t] = f32(0.4) * compiled.log((share + f32(0.01)) / (f32(1.01) - share))
         flat[2, t] = f32(0.5) * (level[t] - _log(flat[2, t] + f32(1e-3) * total)) - f32(1)
         flat[3, t] *= f32(0.7)
-    return out, level.reshape(bands.size, frames)
+    return out, levels
 
 
 @kernel
 def _final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np.ndarray) -> None:
     """Turn ``evidence`` into offset + weight * evidence + weight * log power, the three being band maps."""
-    rows = np.empty((3, beam.shape[2]), f32)
+    rows = empty(3, beam.shape[2])
     for index in range(len(beam)):
         for row in range(3):
             spread_row(terms[row], bands, index, rows[row])

@@ -20,7 +20,7 @@ _SMOOTHING = 2  # frames either way, for the Zelinski filter's spectra
 _FILTER_FLOOR = 0.1
 _CONTRAST = 9.0  # log odds of a bin that comes from the target and that a beam at the other talker would cancel
 _CAUTION = 0.2  # taken off every band's log odds
-_EVIDENCE_WEIGHT = 1.3  # see spatial.fit
+_EVIDENCE_WEIGHT = 1.3  # see spatial.locate
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,13 @@ class Factorial:
         density = maps.pool(transfer, self.model.bands).clip(0)
         noisy = _least(density.mean(0) - steered.silent, _NOISE_SHARE)
         prior = np.repeat(np.where(noisy, f32(-20), f32(20))[None], len(stft), 0)
-        statistics = spatial.locate(stft, prior, 0, 0.0)[1]
-        level, noise = spatial.level_gain(statistics), statistics.covariances[:, spatial.REST]
-        scale = noise.trace(axis1=1, axis2=2).real[:, None, None] / stft.shape[1] + floors.POWER
-        statistics.covariances[:, spatial.TARGET] = 1  # a point source in the steered direction
-        statistics.covariances[:, spatial.REST] = noise / scale + _LOADING * np.eye(stft.shape[1])
-        beam = spatial.beamform(stft, statistics, 1.0)
+        located, count = spatial.locate(stft, prior, 0, 0.0, 1.0), stft.shape[1]
+        covariances, level = located.covariances, located.level_gain
+        speech, noise = covariances[:, spatial.TARGET], covariances[:, spatial.REST]
+        speech[:] = np.tri(count).ravel()  # all ones, packed: a point source in the steered direction
+        noise /= noise[:, :: count + 1].mean(1, keepdims=True) + floors.POWER
+        noise[:, :: count + 1] += _LOADING
+        beam = spatial.beamform(stft, covariances, 1.0)
         return beam, transfer.clip(_FILTER_FLOOR, 1) if self.front_end == "zelinski" else None, density, level
 
     def _mixture(self, steered: Steered) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float]:
@@ -76,20 +77,19 @@ class Factorial:
         evidence = location.odds(stft, 0.5 if steered.interferer is None else 0.25)
         evidence -= 0.5 * evidence.mean(1, keepdims=True)
         if steered.interferer is not None:
-            spatial.add_contrast(stft, self.framing.alignment(steered.interferer), _CONTRAST, evidence)
-        for _ in range(2):
+            maps.add_contrast(stft, self.framing.alignment(steered.interferer), _CONTRAST, evidence)
+        for tradeoff in (0.0, spatial.TRADEOFF):  # only the last round needs a beam
             votes = maps.pool(evidence, bands)
             votes = 2 * (votes + votes.mean(0)) - _CAUTION
             votes[:, steered.silent] = RULED_OUT
             prior = maps.spread(votes, bands)
-            evidence, statistics = spatial.locate(stft, prior, 1, _EVIDENCE_WEIGHT)
-        beam = spatial.beamform(stft, statistics, spatial.TRADEOFF)
+            evidence, beam, _ = located = spatial.locate(stft, prior, 1, _EVIDENCE_WEIGHT, tradeoff)
         evidence *= 1.8
         logits = np.add(prior, evidence, out=prior)
         kept, rest = maps.pool_split(maps.power(beam), logits, bands)
         density = kept / (kept + rest)
         surest = (kept + rest) * density**8 + f32(floors.POWER)  # these bands must come out at their own level
-        level = spatial.level_gain(statistics) / max(np.average(density, weights=surest), 0.4) ** 0.5
+        level = located.level_gain / max(np.average(density, weights=surest), 0.4) ** 0.5
         return beam, maps.mask_gains(logits, floors.GAIN, 0.5), density, float(level)
 
     def _shifts(self, levels: np.ndarray, density: np.ndarray, clear: np.ndarray, silent: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The model of the dolphin and factorial methods, and its file."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,7 +73,7 @@ class Model:
             "num_location_components": self.locations[0].speech.weights.shape[1],
         }
 
-    @property
+    @functools.cached_property
     def bands(self) -> maps.Bands:
         return maps.mel_bands(self.framing.num_bins, self.num_bands)
 

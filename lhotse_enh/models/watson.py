@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors, maps
+from lhotse_enh.dsp.arrays import empty
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 
 _MAX_CONCENTRATION = 3000.0
@@ -65,7 +66,7 @@ def _add_density(points: np.ndarray, model: Watson, index: int, component: int, 
 @kernel
 def points(stft: np.ndarray) -> np.ndarray:
     """(bins, 3, frames)."""
-    out, pair = np.empty((len(stft), 3, stft.shape[3]), f32), np.empty((2, 2, stft.shape[3]), f32)
+    out, pair = empty(len(stft), 3, stft.shape[3]), empty(2, 2, stft.shape[3])
     for index in range(len(stft)):
         _points(stft[index], pair, out[index])
     return out
@@ -73,7 +74,8 @@ def points(stft: np.ndarray) -> np.ndarray:
 
 @inline
 def _densities(here: np.ndarray, speech: Watson, noise: Watson, index: int, out: np.ndarray) -> None:
-    out[:] = floors.DENSITY
+    for t in range(out.shape[1]):
+        out[0, t] = out[1, t] = floors.DENSITY
     for component in range(speech.weights.shape[1]):
         _add_density(here, speech, index, component, out[0])
     for component in range(noise.weights.shape[1]):
@@ -83,8 +85,8 @@ def _densities(here: np.ndarray, speech: Watson, noise: Watson, index: int, out:
 @kernel
 def _odds(stft: np.ndarray, speech: Watson, noise: Watson, weight: float, bias: float) -> np.ndarray:
     frames = stft.shape[3]
-    out = np.empty((len(stft), frames), f32)
-    pair, here, densities = np.empty((2, 2, frames), f32), np.empty((3, frames), f32), np.empty((2, frames), f32)
+    out = empty(len(stft), frames)
+    pair, here, densities = empty(2, 2, frames), empty(3, frames), empty(2, frames)
     for index in range(len(stft)):
         _points(stft[index], pair, here)
         _densities(here, speech, noise, index, densities)
@@ -96,7 +98,7 @@ def _odds(stft: np.ndarray, speech: Watson, noise: Watson, weight: float, bias: 
 @kernel
 def _log_likelihood(stft: np.ndarray, speech: Watson, noise: Watson) -> float:
     frames, total, probes = stft.shape[3], 0.0, range(_PROBE_STRIDE // 2, len(stft), _PROBE_STRIDE)
-    pair, here, densities = np.empty((2, 2, frames), f32), np.empty((3, frames), f32), np.empty((2, frames), f32)
+    pair, here, densities = empty(2, 2, frames), empty(3, frames), empty(2, frames)
     for index in probes:
         _points(stft[index], pair, here)
         _densities(here, speech, noise, index, densities)
@@ -113,8 +115,8 @@ def _statistics(data: np.ndarray, weights: np.ndarray, model: Watson) -> np.ndar
     components, frames = model.weights.shape[1], data.shape[2]
     sums, shares, scale = (
         np.empty((len(data), components, 4)),
-        np.empty((components, frames), f32),
-        np.empty(frames, f32),
+        empty(components, frames),
+        empty(frames),
     )
     for index in range(len(data)):
         shares[:] = 0

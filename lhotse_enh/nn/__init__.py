@@ -1,1 +1,1 @@
-"""The networks, for training and for use."""
+"""The networks, compiled for use."""

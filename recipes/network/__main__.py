@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 import torch
 
-from lhotse_enh.nn.networks import MaskNetwork, NetworkSettings, PresenceNetwork
+from lhotse_enh.nn.networks import NetworkSettings
 from recipes.common.report import PATH, recipe, table
 from recipes.common.stages import digest, stage
 from recipes.network import banks, corpora
+from recipes.network.modules import MaskNetwork, PresenceNetwork
 from recipes.network.training import train
 
 PARTS = {

@@ -11,15 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lhotse_enh.analysis.presence import scaled_levels
 from lhotse_enh.dsp import dereverb, floors, mel, spatial
 from lhotse_enh.dsp.conditioning import LEVEL_MEMORY, Conditioner
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.methods.base import Steered
 from lhotse_enh.methods.dolphin_net import STEP, DolphinNet, final_terms
-from lhotse_enh.nn.context import WHOLE, Context, Past
-from lhotse_enh.nn.networks import STACK, MaskNetwork, PresenceNetwork, Stage
+from lhotse_enh.nn.stage import STACK
 from recipes.common.judges import precision
+from recipes.network.context import WHOLE, Context, Past
 from recipes.network.mixer import Batch
+from recipes.network.modules import MaskNetwork, PresenceNetwork, Stage
 
 _LOST_SPEECH = 2.5  # how much more it costs than noise that is left: large recognisers mind artefacts most
 _WITH_WPE = 0.9  # the share of the mixtures that are dereverberated, as by default
@@ -137,7 +139,7 @@ def presence_loss(network: PresenceNetwork, batch: Batch, live: bool) -> tuple[T
         mean = RunningMean(LEVEL_MEMORY / framing[1] / STEP)
         steps = powers.split(STEP, 2)
         powers = torch.cat([step / (mean.add(step.mean((1, 2), keepdim=True)) + 1e-20) for step in steps], 2)
-    levels = 0.3 * (pool @ powers + floors.POWER).log() + 1
+    levels = scaled_levels((pool @ powers + floors.POWER).log())
     logits = _run(network.stage, levels[:, None], 0.0, Past(STEP // STACK) if live else WHOLE)[0][:, 0]
     loss = _mask_loss(logits, talkers, spectra[:, 0] - talkers, pool)
     return loss, loss

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lhotse_enh.nn.networks import MaskNetwork, Network
 from recipes.network import losses
 from recipes.network.banks import Banks
 from recipes.network.mixer import Batch, mix
+from recipes.network.modules import MaskNetwork, Network
 
 _MICROPHONES = {2: 0.56, 3: 0.06, 4: 0.2, 6: 0.04, 7: 0.06, 8: 0.08}
 _LENGTHS = (32000, 51200, 76800, 76800, 102400, 128000)

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -41,7 +43,7 @@ def test_a_stream_is_filtered_by_the_least_squares_of_its_past(count):
     for step in steps:
         wpe(step, 3.0)
     found = np.concatenate(steps, 3)
-    for index in (2, 12, 30):
+    for index in (2, 20, 32):
         wanted = equations.running_prediction_error(
             spectra[..., index],
             lambda frames, index=index: dereverb.num_taps(framing, count, frames, count > 2)[index],
@@ -87,3 +89,16 @@ def test_the_setting_takes_reverberation_out_of_the_pauses():
     extractors = (DolphinNetFbank().replace(target="front", gain_floor=1, dereverberate=on) for on in (True, False))
     with_it, without = (level(out[pauses], out[~pauses]) for out in (each.enhance(audio, RATE) for each in extractors))
     assert with_it < without - 2
+
+
+def test_a_stream_can_be_copied():
+    steps = np.random.default_rng(0).standard_normal((40, FRAMING.num_bins, 2, 2, 4), np.float32).cumsum(4)
+    original = dereverb.RecursiveWpe(FRAMING, 2)
+    for step in steps[:20]:
+        original(step.copy(), 1.0)
+    copied = copy.deepcopy(original)
+    for step in steps[20:]:
+        twin = step.copy()
+        original(step, 1.0)
+        copied(twin, 1.0)
+        np.testing.assert_array_equal(twin, step)

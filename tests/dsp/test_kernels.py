@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from lhotse_enh.diarization.covariances import unpack
 from lhotse_enh.dsp import compiled, floors, logmax, maps, mel, spatial, vts
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.dsp.transpose import transpose
@@ -59,7 +60,7 @@ def test_transpose(rows, columns, left):
         np.random.default_rng(0).random((rows, columns + left), f32),
         np.zeros((columns + 1, rows + 3), f32),
     )
-    from_python(transpose)(source, left, target, 2, rows, columns)
+    from_python(transpose)(source.ravel()[left:], columns + left, target.ravel()[2:], rows + 3, rows, columns)
     np.testing.assert_array_equal(target, np.pad(source[:, left:].T, ((0, 1), (2, 1))))
 
 
@@ -132,7 +133,7 @@ def test_location_fit(count):
     rng = np.random.default_rng(count)
     spectra, prior = random_spectra(rng, count, 50, 3), rng.normal(0, 2, (3, 50)).astype(f32)
     stft = equations.to_stft(spectra)
-    evidence, _ = spatial.locate(stft, prior, 1, np.sqrt(count - 1))
+    evidence = spatial.locate(stft, prior, 1, np.sqrt(count - 1), 2.0).evidence
     for k in range(3):
         wanted = equations.angular_gaussian_odds(spectra[..., k], special.expit(prior[k]), floors.SHAPE_LOADING)
         np.testing.assert_allclose(evidence[k], wanted, atol=1e-3)
@@ -143,15 +144,15 @@ def test_location_fit_in_a_stream(count):
     rng = np.random.default_rng(count)
     spectra, prior = random_spectra(rng, count, 48, 3), rng.normal(0, 2, (3, 48)).astype(f32)
     statistics = spatial.new_statistics(3, count)
-    start = statistics.shapes[0].copy()
-    evidence, beam = spatial.follow(equations.to_stft(spectra), prior, 0.2 * np.sqrt(count - 1), 2.0, statistics, 4)
+    start = unpack(statistics.shapes[0]).astype(complex)
+    evidence, beam, _ = spatial.follow(equations.to_stft(spectra), prior, 0.2 * np.sqrt(count - 1), 2.0, statistics, 4)
     for k in range(3):
         wanted, covariances = equations.running_location_fit(
             spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING
         )
         np.testing.assert_allclose(evidence[k], wanted, atol=2e-3)
-        np.testing.assert_allclose(statistics.covariances[k], covariances, rtol=2e-3, atol=2e-3)
-    last = spatial.beamform(equations.to_stft(spectra), statistics, 2.0)
+        np.testing.assert_allclose(unpack(statistics.covariances[k]), covariances, rtol=2e-3, atol=2e-3)
+    last = spatial.beamform(equations.to_stft(spectra), statistics.covariances, 2.0)
     np.testing.assert_allclose(beam[..., -4:], last[..., -4:], atol=1e-5)
 
 
@@ -160,11 +161,10 @@ def test_beamformer_is_mvdr_for_a_point_source_and_a_plain_sum_without_noise(cou
     rng = np.random.default_rng(count)
     spectra, root = random_spectra(rng, count, 20, 1), random_spectra(rng, count, 3 * count)
     stft, covariance = equations.to_stft(spectra), root @ root.conj().T / count
-    statistics = spatial.new_statistics(1, count)
     for speech, noise, wanted in (
         (np.ones((count, count)), covariance, equations.mvdr(spectra[..., 0], covariance)),
         (covariance, 0 * covariance, spectra[..., 0].mean(0)),
     ):
-        statistics.covariances[0] = speech, noise
-        real, imag = spatial.beamform(stft, statistics, 1.0)[0]
+        packed = [(np.tril(each.real) - np.triu(each.imag)).ravel() for each in (speech, noise)]
+        real, imag = spatial.beamform(stft, np.array([packed], f32), 1.0)[0]
         np.testing.assert_allclose(real + 1j * imag, wanted, atol=1e-2)

@@ -12,8 +12,8 @@ from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import Steered
 from lhotse_enh.methods.factorial import aliasing, zelinski
-from lhotse_enh.nn.networks import MaskNetwork
 from recipes.network import losses
+from recipes.network.modules import MaskNetwork
 from tests.reference import equations
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, hiss, noisy, voice
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_MEMORY = 96  # steps: a stream's mean is exact up to so many, about as long as a training clip, and then forgets
+from lhotse_enh.nn.stage import MEMORY
 
 
 class Context(Protocol):
@@ -59,7 +59,7 @@ class Past:
         seen, held = self._held.get(layer) or (0, rows.new_zeros(*rows.shape[:-2], 1 + reach, rows.shape[-1]))
         matrix, sizes = _selection(seen, count, reach, self._chunk, rows.device)
         held, *wanted = (matrix @ torch.cat([held, rows], -2)).split_with_sizes(sizes, -2)
-        self._held[layer] = min(seen + count, _MEMORY), held
+        self._held[layer] = min(seen + count, MEMORY), held
         return wanted
 
 
@@ -70,9 +70,8 @@ def _selection(seen: int, count: int, reach: int, chunk: int, device: torch.devi
     new, newest = picks[1 + reach :], np.minimum((steps // chunk + 1) * chunk, count) - 1
     means = [picks[0]]
     for step in range(count):
-        means.append(means[-1] + (new[step] - means[-1]) / np.float32(min(seen + step + 1, _MEMORY)))
+        means.append(means[-1] + (new[step] - means[-1]) / np.float32(min(seen + step + 1, MEMORY)))
     parts = [np.vstack([means[-1], picks[1 + count :]]), np.array(means)[1 + newest]]
     if reach:
         parts += [picks[1 + steps], new[np.minimum(steps + reach, newest)] * (steps + reach <= newest)[:, None]]
-    with torch.inference_mode(False):  # or training could not use what a stream has cached
-        return torch.from_numpy(np.vstack(parts)).to(device), [len(part) for part in parts]
+    return torch.from_numpy(np.vstack(parts)).to(device), [len(part) for part in parts]

@@ -1,0 +1,116 @@
+"""Linear layers on 16-bit integers, of which a CPU multiplies twice as many at once as of floats.
+
+Each row of the input and of the weights is scaled to a norm of 32,000. No sum of products can then overflow 32 bits
+(Cauchy and Schwarz), and rounding costs about as much as the model file's float16 does.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from lhotse_enh.dsp import compiled
+from lhotse_enh.dsp.arrays import aligned_zeros, empty, shorts
+from lhotse_enh.dsp.compiled import f32, inline, intrinsic, kernel
+from lhotse_enh.dsp.lanes import LANES, VECTOR, repeated
+
+_NORM = 32000.0
+_VECTORS = 2  # of outputs in a block; with four rows, their sums fill half of AVX2's registers
+_COLUMNS = _VECTORS * LANES
+_PAIRS = ir.VectorType(ir.IntType(32), LANES)
+
+
+class Linear(NamedTuple):
+    weights: np.ndarray  # (blocks of outputs, pairs of inputs, outputs in a block, 2) int16
+    scales: np.ndarray  # (outputs,)
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Linear":
+        """From an (outputs, inputs) matrix."""
+        scales = np.sqrt(np.einsum("oi,oi->o", matrix, matrix)) / f32(_NORM) + f32(1e-30)
+        padded = np.zeros((-(-len(matrix) // _COLUMNS) * _COLUMNS, -(-matrix.shape[1] // 2) * 2), np.int16)
+        padded[: len(matrix), : matrix.shape[1]] = np.rint(matrix / scales[:, None])
+        pairs = padded.view(np.int32).reshape(-1, _COLUMNS, padded.shape[1] // 2).swapaxes(1, 2)
+        weights = aligned_zeros(pairs.shape, np.int32)
+        weights[:] = pairs
+        return cls(weights[..., None].view(np.int16), scales)
+
+    def __call__(self, rows: np.ndarray, base: np.ndarray, least: float = -1e30) -> np.ndarray:
+        """``base + max(rows, least) @ matrix.T``. The base has one row, or as many as the result."""
+        return _apply(self.weights, self.scales, rows, base, least)
+
+
+def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    """In each lane, the dot product of two pairs of 16-bit integers. LLVM makes one instruction of this on x86."""
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(each, narrow), wide) for each in (a, b)))
+    halves = (_PAIRS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
+
+
+def _block_product(num_rows: int) -> Any:
+    """A function of (rows, inputs) and one block's weights, which writes their (rows, outputs) float32 product."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        rows, weights, out = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
+        length = builder.extract_value(weights.shape, 0)
+        sums = {cell: cgutils.alloca_once_value(builder, _PAIRS(None)) for cell in np.ndindex(num_rows, _VECTORS)}
+        number = length.type
+
+        def place(array: Any, kind: Any, row: Any, width: Any, column: Any) -> Any:
+            index = builder.add(builder.mul(row, width), column)
+            return builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index])
+
+        with cgutils.for_range(builder, length) as loop:
+            for (row, vector), total in sums.items():
+                pair = builder.load(place(rows, _PAIRS.element, number(row), length, loop.index))
+                factors = builder.load(place(weights, _PAIRS, loop.index, number(_VECTORS), number(vector)), align=4)
+                product = _pair_products(builder, repeated(builder, pair), factors)
+                builder.store(builder.add(product, builder.load(total)), total)
+        stride = builder.udiv(builder.extract_value(out.strides, 0), number(4 * LANES))
+        for (row, vector), total in sums.items():
+            target = place(out, VECTOR, number(row), stride, number(vector))
+            builder.store(builder.sitofp(builder.load(total), VECTOR), target, align=4)
+
+    return intrinsic(lambda _context, rows, weights, out: (numba.void(rows, weights, out), generate))
+
+
+_four_rows, _two_rows = _block_product(4), _block_product(2)
+
+
+@inline
+def _round(row: np.ndarray, least: Any, out: np.ndarray) -> Any:
+    """Returns what one step of ``out`` stands for."""
+    energy = f32(1e-20)
+    for index in range(len(row)):
+        value = max(row[index], least)
+        energy += value * value
+    scale = f32(_NORM) / compiled.sqrt(energy)
+    for index in range(len(row)):
+        out[index] = np.int32(compiled.rounded(max(row[index], least) * scale))
+    return f32(1) / scale
+
+
+@kernel
+def _apply(weights: np.ndarray, scales: np.ndarray, rows: np.ndarray, base: np.ndarray, least: float) -> np.ndarray:
+    count = len(rows)
+    rounded, steps = shorts(count + 1, 2 * weights.shape[1]), empty(count)
+    sums, out = empty(count + 1, len(weights) * _COLUMNS), empty(count, len(scales))
+    for row in range(count):
+        steps[row] = _round(rows[row], f32(least), rounded[row])
+    for block in range(len(weights)):
+        for start in range(0, count, 4):
+            if count - start > 2:
+                _four_rows(rounded[start:], weights[block], sums[start:, block * _COLUMNS :])
+            else:
+                _two_rows(rounded[start:], weights[block], sums[start:, block * _COLUMNS :])
+    for row in range(count):
+        added, step = base[min(row, len(base) - 1)], steps[row]
+        for column in range(len(scales)):
+            out[row, column] = added[column] + sums[row, column] * scales[column] * step
+    return out

@@ -1,0 +1,74 @@
+"""The compiled networks against float arithmetic, and against the torch modules that are trained."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lhotse_enh import InputError
+from lhotse_enh.models import archive
+from lhotse_enh.nn.linear import Linear
+from lhotse_enh.nn.networks import MaskNetwork, NetworkSettings
+from lhotse_enh.nn.stage import MEMORY, Past
+from recipes.network import context, modules
+
+quick = settings(max_examples=30, deadline=None, derandomize=True)
+f32 = np.float32
+
+
+@quick
+@given(st.integers(1, 11), st.integers(1, 70), st.integers(1, 70), st.booleans(), st.booleans())
+def test_a_linear_layer_of_any_size(count, inputs, outputs, one_base, rectified):
+    rng = np.random.default_rng(inputs)
+    rows = (rng.normal(size=(count, inputs)) * 10 ** rng.uniform(-4, 4, (count, 1))).astype(f32)
+    matrix = (rng.normal(size=(outputs, inputs)) * 10 ** rng.uniform(-4, 4, (outputs, 1))).astype(f32)
+    base = rng.standard_normal((1 if one_base else count, outputs), f32)
+    found = Linear.of(matrix)(rows, base, 0.0 if rectified else -1e30)
+    wanted = base + (rows.clip(0) if rectified else rows).astype(float) @ matrix.T
+    scale = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(matrix, axis=1))
+    assert (np.abs(found - wanted) < 1e-4 * scale + 1e-6).all()
+
+
+@pytest.mark.parametrize("row", [np.ones(5000), np.eye(5000)[0], np.zeros(5000)])
+def test_the_largest_products_do_not_overflow(row):
+    rows = np.stack([row, -row]).astype(f32)
+    np.testing.assert_allclose(Linear.of(rows)(rows, np.zeros((1, 2), f32)), rows @ rows.T, rtol=3e-3)
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """One network of awkward sizes, as it is trained and as it is run."""
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("network") / "odd.npz"
+    modules.MaskNetwork(NetworkSettings(256, 64, num_bands=13, width=21, hidden=35, depth=5)).save(path)
+    return modules.MaskNetwork.load(path), MaskNetwork.load(path), path
+
+
+@quick
+@given(frames=st.integers(1, 60))
+def test_a_whole_recording(pair, frames):
+    rng = np.random.default_rng(frames)
+    maps, state = rng.standard_normal((4, 13, frames), f32), rng.standard_normal((-(-frames // 2), 21), f32)
+    wanted = pair[0].refine(torch.from_numpy(maps), torch.from_numpy(state))
+    for found, expected in zip(pair[1].refine(maps, None, state), wanted, strict=True):
+        np.testing.assert_allclose(found, expected.detach(), atol=2e-3)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 12])
+def test_a_stream_longer_than_its_memory(pair, steps):
+    maps, past = np.random.default_rng(steps).standard_normal((5, 13, 3 * MEMORY), f32) + 1, Past()
+    found = [pair[1].prior(chunk.copy(), past)[0] for chunk in np.split(maps, 3 * MEMORY // (2 * steps), 2)]
+    wanted = pair[0].prior(torch.from_numpy(maps), 0.0, context.Past(steps))[0]
+    np.testing.assert_allclose(np.concatenate(found, 2), wanted.detach(), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"depth": 10**12}, "no prior.blocks.5"), ({"depth": 4}, "no place for"), ({"width": 10**9}, "no prior.stem")],
+)
+def test_settings_that_do_not_fit_the_weights_are_refused(pair, tmp_path, change, message):
+    with archive.read(pair[2], "network") as (header, weights):
+        archive.write(tmp_path / "bad.npz", "network", header | change, weights)
+    with pytest.raises(InputError, match=f"bad.npz.*{message}"):
+        MaskNetwork.load(tmp_path / "bad.npz")
