@@ -1,5 +1,6 @@
 """Channel repair: which microphones to use, at what gain and polarity."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ class Repair:
             np.repeat(np.ones(len(channels)) if gains is None else gains, copies),
         )
 
-    @property
+    @functools.cached_property
     def rows(self) -> tuple[int, ...]:
         return tuple(dict.fromkeys(self.channels.tolist()))
 
@@ -45,6 +46,7 @@ class Repair:
         return _repair(audio, self.channels, self.gains)
 
 
+@functools.cache
 def untouched(num_channels: int) -> Repair:
     return Repair(num_channels, np.arange(num_channels), np.ones(num_channels))
 

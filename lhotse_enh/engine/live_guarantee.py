@@ -24,15 +24,22 @@ class LiveGuarantee:
         self._end = self._checked = 0  # the positions up to which frames have been heard, and counted
         self._owed = self._kept = 0  # frames: lost less kept, of late; and kept of the target, ever
         self._rescuing = False
-        self.clearest = 0  # the row that hears the newest speech best
+        self._newest = np.zeros(1, int), np.zeros((1, NUM_BANDS, 1), f32)  # the rows, and their band powers
 
     def hear(self, powers: np.ndarray, level: float, microphones: Repair, end: int) -> Presence:
         """With all channels' next (channels, bands, frames) powers, which had that ``level`` and reach to ``end``."""
-        powers, count = powers[microphones.channels], powers.shape[2]
+        powers = powers[microphones.channels]
         shares = microphones.gains**2 * (level**2 / len(powers))
-        self._presence, self._end = self._listener(np.tensordot(shares, powers, 1)), end
-        self.clearest = int(microphones.channels[clearest_row(powers, self._presence.mask[:, -count:])])
+        self._presence = self._listener((shares @ powers.reshape(len(powers), -1)).reshape(powers.shape[1:]))
+        self._newest, self._end = (microphones.channels, powers), end
         return self._presence
+
+    @property
+    def clearest(self) -> int:
+        """The row that hears the newest speech best."""
+        assert self._presence is not None
+        rows, powers = self._newest
+        return int(rows[clearest_row(powers, self._presence.mask[:, -powers.shape[2] :])])
 
     def missing(self, estimate: Estimate, level: float, centres: np.ndarray, wanted: bool | None) -> np.ndarray | None:
         """The (bands, frames) gains with which the clearest microphone must join an estimate's frames, if it must.

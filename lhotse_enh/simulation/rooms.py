@@ -7,6 +7,7 @@ room's rate, which costs a hundredth of what following the images to the end wou
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.fft
 
 from lhotse_enh.errors import InputError
 
@@ -132,10 +133,10 @@ def _diffuse(rng: np.random.Generator, mics: np.ndarray, count: int, length: int
     grid = np.linspace(0, rate / 2, 257)
     values, vectors = np.linalg.eigh(np.sinc(2 * grid[:, None, None] * _distances(mics) / SPEED_OF_SOUND))
     roots = (vectors * np.sqrt(values.clip(0))[:, None]) @ vectors.transpose(0, 2, 1)
-    spectra = np.fft.rfft(rng.standard_normal((count, len(mics), length), dtype=np.float32))
+    spectra = scipy.fft.rfft(rng.standard_normal((count, len(mics), length), dtype=np.float32))
     edges = np.searchsorted(np.fft.rfftfreq(length, 1 / rate), (grid[1:] + grid[:-1]) / 2)
     parts = [root @ part for root, part in zip(roots.astype(np.float32), np.split(spectra, edges, -1), strict=True)]
-    return np.fft.irfft(np.concatenate(parts, axis=-1), length)
+    return scipy.fft.irfft(np.concatenate(parts, axis=-1), length)
 
 
 def _tails(
@@ -143,7 +144,7 @@ def _tails(
 ) -> np.ndarray:
     """Late reverberation that swells until ``start`` and dies sooner at high frequencies."""
     noise = _diffuse(rng, mics, count, taps, rate)
-    low = np.fft.irfft(np.fft.rfft(noise) / (1 + (np.fft.rfftfreq(taps, 1 / rate) / 2500) ** 2), taps)
+    low = scipy.fft.irfft(scipy.fft.rfft(noise) / (1 + (np.fft.rfftfreq(taps, 1 / rate) / 2500) ** 2), taps)
     time = (np.arange(taps) / rate - _LEAD).clip(0)
     decay = 10 ** (-3 * time / rt60)
     return np.minimum(time / start, 1) * (low * decay + (noise - low) * decay ** rng.uniform(1, 1.8))
@@ -171,4 +172,4 @@ def _render(
     corner = 1j * omega * radii / (2 * SPEED_OF_SOUND)
     spectra = plain + shaded * corner / (1 + corner)
     direct = arrivals[:, reach.argmin()] - (shelves[:, reach.argmin()] * radii[:, 0] / (8 * SPEED_OF_SOUND))
-    return np.fft.irfft(spectra, length), direct - direct.mean()
+    return scipy.fft.irfft(spectra, length), direct - direct.mean()
