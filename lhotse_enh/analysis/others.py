@@ -51,6 +51,12 @@ def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> boo
     return bool(distance(theirs, source).min(initial=np.inf) < 2 * gap)
 
 
+def leads(scene: Scene, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Flags the frames in which more speech comes from one direction than from another."""
+    ahead = scene.talkers.activity_at(ours) > scene.talkers.activity_at(theirs)
+    return ahead[np.arange(len(scene.block.centres)) // PER_WINDOW]
+
+
 def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: np.ndarray, watched: np.ndarray) -> bool:
     """Whether the flagged frames are a mere pause in the ``kept`` speech, all through which this voice goes on.
 

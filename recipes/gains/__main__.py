@@ -14,7 +14,7 @@ from recipes.gains.mixing import utterances
 from recipes.network import corpora
 
 _LEGEND = """\
-Word error rates in percent, on {count} mixtures of each corpus, with target `front`. The references are model-labelled:
+Word error rates in percent, on {count} mixtures of each corpus, given the talker's delays. The references are model-labelled:
 each judge's own reading of the dry speech."""
 
 
@@ -51,10 +51,10 @@ def main(
     scenes = [list(utterances(held_out(path, True), noises, count)) for path in speech]
     rows = []
     for floor, speech_floor in trials:
-        config = DolphinNetFbankConfig(target="front", gain_floor=floor, speech_floor=speech_floor, model=model)
+        config = DolphinNetFbankConfig(gain_floor=floor, speech_floor=speech_floor, model=model)
         extractor, rates = DolphinNetFbank(config), []
         for scene in scenes:
-            outputs = [extractor.enhance(each.noisy, RATE) for each in scene]
+            outputs = [extractor.replace(target=each.delays).enhance(each.noisy, RATE) for each in scene]
             rates += [error_rate(work, judge, [each.dry for each in scene], outputs) for judge in judges]
         rows.append((f"{floor:g}", f"{speech_floor:g}", *rates))
     headers = ["`gain_floor`", "`speech_floor`", *(f"{path.name}, {judge}" for path in speech for judge in judges)]

@@ -18,7 +18,8 @@ _NOISES = 3
 
 class Utterance(NamedTuple):
     dry: np.ndarray  # (samples,)
-    noisy: np.ndarray  # (microphones, samples), with the talker in front
+    noisy: np.ndarray  # (microphones, samples)
+    delays: list[float]  # the talker's, in seconds
 
 
 def utterances(speakers: Sequence[np.ndarray], noises: Sequence[np.ndarray], count: int) -> Iterator[Utterance]:
@@ -41,6 +42,5 @@ def utterances(speakers: Sequence[np.ndarray], noises: Sequence[np.ndarray], cou
         ]
         shares = 10 ** rng.uniform(-1.2, 0, len(images))
         snr = _SNRS[index % len(_SNRS)]
-        yield Utterance(
-            dry, mixing.mix(mixing.target_image(dry, target), list(zip(images, shares, strict=True)), snr).samples
-        )
+        mixture = mixing.mix(mixing.target_image(dry, target), list(zip(images, shares, strict=True)), snr)
+        yield Utterance(dry, mixture.samples, room.delays[0].tolist())

@@ -144,6 +144,19 @@ def test_a_target_from_which_nobody_speaks_is_reported_and_put_right():
     assert record["directions"][-1]["delays"] == pytest.approx(desk().delays[0], abs=4e-5)
 
 
+def test_a_talker_who_leaks_through_a_wrong_target_is_not_taken_for_it(monkeypatch):
+    method = DolphinNet.__call__
+
+    def leaky(self, steered):
+        estimate = method(self, steered)
+        estimate.beam[..., 20:60], estimate.bin_gains[:, 20:60] = steered.stft[:, 0, :, 20:60], 1
+        return estimate
+
+    monkeypatch.setattr(DolphinNet, "__call__", leaky)
+    audio, talker = alone()
+    assert lost(NETWORK.replace(target=(-desk().delays[0]).tolist()).enhance(audio, RATE), talker) <= 0.03
+
+
 def test_a_target_who_speaks_late_is_waited_for():
     audio = desk().place(voice(1, 20), 1, 0, 24) + desk().place(voice(0), 0, 20, 24) + hiss((2, 24 * RATE))
     output, record = enhanced(NETWORK.replace(target="first"), audio)
