@@ -27,7 +27,6 @@ class Span:
     track: np.ndarray | None = None  # for a talker who moves, the delays in each of the block's tracking windows
     talker: str = ""  # lasts through the excerpt: the speaker's name, or failing that one for the place
     margin: int = MARGIN  # the context that a method hears on either side
-    in_meeting: bool = False  # supervisions tell this speaker from others
     guided: bool = False  # delays will not do, so the engine steers by a spatial class for each speaker
     guess: str | None = None  # why this may be somebody else than the speaker
 

@@ -49,19 +49,7 @@ class Speakers:
             interferer = self._directions(others[0])[0][0] if known else None
             guided = guess == _NEVER_ALONE and self._can_be_guided(turn)
             for delays in directions:
-                _add(
-                    spans,
-                    Span(
-                        start,
-                        stop,
-                        delays,
-                        interferer,
-                        timeline.speakers[turn],
-                        in_meeting=True,
-                        guided=guided,
-                        guess=guess,
-                    ),
-                )
+                _add(spans, Span(start, stop, delays, interferer, timeline.speakers[turn], guided=guided, guess=guess))
         for index, span in enumerate(spans):
             if span.speaker is not None:
                 silent = timeline.only(timeline.speakers != span.speaker, block.origin, block.end)

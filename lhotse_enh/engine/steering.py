@@ -73,7 +73,7 @@ def aim(
     block: Block, span: Span, framing: Framing, rows: list[int] | None = None, gains: np.ndarray | None = None
 ) -> Aimed:
     """Steer the block's microphones, or take ``rows`` of them unsteered, after amplitude ``gains`` by frame."""
-    thorough = span.in_meeting and rows is None and len(block.audio) > 2
+    thorough = rows is None and len(block.audio) > 2
     first, last = with_context(span.start, span.stop, span.margin, block.origin, block.end)
     audio, level = block.part(first, last), 1.0
     if rows is not None:

@@ -23,7 +23,7 @@ class Steered:
     silent: np.ndarray  # (frames,) bool: supervisions say that only others talk
     interferer: np.ndarray | None = None  # (channels,) the delays left for the strongest other talker, in seconds
     speaker: str | None = None
-    thorough: bool = False  # one speaker of a meeting, on enough microphones for more work to pay
+    thorough: bool = False  # a recording on enough microphones for more work to pay
     guide: np.ndarray | None = None  # (bins, frames) log odds of the target, if the engine has dereverberated for them
 
 

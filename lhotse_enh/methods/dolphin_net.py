@@ -80,11 +80,12 @@ class DolphinNet:
         _final_logits(np.stack(final_terms(first, second, located.levels)), beam, self._bands, logits)
         if steered.guide is not None:
             logits = _heeding(steered.guide, logits, beam)
+        least = self._floors(first + second[0], located.levels)
         if steered.thorough:
             beam = mpdr.beamform(steered.stft, beam, maps.mask_gains(logits, floors.GAIN, 1.0))
-            gains = maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT)
+            gains = np.maximum(maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT), least)
         else:
-            gains, least = maps.mask_gains(logits, 0.0, 1.0), self._floors(first + second[0], located.levels)
+            gains = maps.mask_gains(logits, 0.0, 1.0)
             gains *= 1 - least
             gains += least
         return Estimate(beam, gains, level=located.gain)
