@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from lhotse_enh.dsp import compiled, floors, hermitian, maps, mel
-from lhotse_enh.dsp.arrays import clear, complex_lanes, real_lanes, zeros
+from lhotse_enh.dsp.arrays import clear, complex_lanes, real_lanes
 from lhotse_enh.dsp.compiled import f32, kernel, subroutine
 from lhotse_enh.dsp.lanes import LANES
 from lhotse_enh.dsp.stft import Framing
@@ -101,7 +101,7 @@ def _em_step(
     channels, masks, bands = real_lanes(count, 2, frames), real_lanes(classes, frames), real_lanes(priors.shape[1])
     rows, forms, weights = real_lanes(size, chunk), real_lanes(classes, chunk), real_lanes(classes, chunk)
     shapes, precisions, offsets = real_lanes(classes, size), real_lanes(classes, size), real_lanes(classes)
-    system, heard = complex_lanes(count, 2 * count), zeros(classes)
+    system = complex_lanes(count, 2 * count)
     for first in range(0, len(stft), LANES):
         load(stft, first, channels)
         load(all_shapes, first, shapes)
@@ -115,18 +115,13 @@ def _em_step(
             products = rows[:, : now.stop - start]
             hermitian.outer_products(channels[:, :, now], products, weights[0])
             clear(forms)
-            clear(heard)
             for source in range(classes):
                 for t in range(start, now.stop):
-                    heard[source] += priors[source, 0, t]
                     for band in range(len(bands)):
                         masks[source, t] += bands[band] * priors[source, band, t]
-                if heard[source]:
-                    hermitian.add_product(products.T, precisions[source], forms[source])
+            hermitian.add_product(precisions, products.T, forms)
             _classify(masks[:, now], forms, offsets, count, weights)
-            for source in range(classes):
-                if heard[source]:
-                    hermitian.add_product(products, weights[source], shapes[source])
+            hermitian.add_product(weights, products, shapes)
         store(masks, all_masks, first)
         store(shapes, all_shapes, first)
 
@@ -135,9 +130,9 @@ def _em_step(
 def _covariances(stft: np.ndarray, all_weights: np.ndarray, of_values: np.ndarray, of_phases: np.ndarray) -> None:
     """Weighted sums of outer products, complex (bins, channels, channels): of the values, and of their phases alone."""
     count, frames = stft.shape[1], stft.shape[3]
-    channels, weights, chunk = real_lanes(count, 2, frames), real_lanes(frames), hermitian.chunk_length(count)
+    channels, weights, chunk = real_lanes(count, 2, frames), real_lanes(1, frames), hermitian.chunk_length(count)
     rows, total = real_lanes(count * count, chunk), real_lanes(chunk)
-    sums, matrix = real_lanes(count * count), complex_lanes(count, count)
+    sums, matrix = real_lanes(1, count * count), complex_lanes(count, count)
     for first in range(0, len(stft), LANES):
         load(stft, first, channels)
         load(all_weights, first, weights)
@@ -146,8 +141,8 @@ def _covariances(stft: np.ndarray, all_weights: np.ndarray, of_values: np.ndarra
             for start in range(0, frames, chunk):
                 now = slice(start, min(start + chunk, frames))
                 hermitian.outer_products(channels[:, :, now], rows[:, : now.stop - start], total)
-                hermitian.add_product(rows[:, : now.stop - start], weights[now], sums)
-            hermitian.unpack(sums, count, 1, matrix)
+                hermitian.add_product(weights[:, now], rows[:, : now.stop - start], sums)
+            hermitian.unpack(sums[0], count, 1, matrix)
             store(matrix, out, first)
             for i in range(count):
                 real, imag = channels[i, 0], channels[i, 1]

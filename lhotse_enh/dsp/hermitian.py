@@ -38,21 +38,23 @@ def outer_products(channels: np.ndarray, rows: np.ndarray, total: np.ndarray) ->
 
 
 @subroutine
-def add_product(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    """``out += matrix @ vector``, four rows at a time so that their sums do not wait for each other.
+def add_product(vectors: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+    """``out += vectors @ matrix.T``, two rows by four columns at a time so that the sums do not wait for each other.
 
-    For outer products and weights that is a covariance. For their transpose and a ``precision``, it is xᴴ B⁻¹ x.
+    For weights and outer products that gives covariances. For ``precision``s and their transpose, it gives xᴴ B⁻¹ x.
     """
     last = len(matrix) - 1
-    for i in range(0, len(matrix), 4):
-        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        a, b, c, d = out[i], out[j], out[k], out[m]
-        for n in range(matrix.shape[1]):
-            a += matrix[i, n] * vector[n]
-            b += matrix[j, n] * vector[n]
-            c += matrix[k, n] * vector[n]
-            d += matrix[m, n] * vector[n]
-        out[i], out[j], out[k], out[m] = a, b, c, d
+    for row in range(0, len(vectors), 2):
+        other = min(row + 1, len(vectors) - 1)
+        u, v, upper, lower = vectors[row], vectors[other], out[row], out[other]
+        for i in range(0, len(matrix), 4):
+            j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            a, b, c, d, e, f, g, h = upper[i], upper[j], upper[k], upper[m], lower[i], lower[j], lower[k], lower[m]
+            for n in range(matrix.shape[1]):
+                w, x, y, z = matrix[i, n], matrix[j, n], matrix[k, n], matrix[m, n]
+                a, b, c, d = a + u[n] * w, b + u[n] * x, c + u[n] * y, d + u[n] * z
+                e, f, g, h = e + v[n] * w, f + v[n] * x, g + v[n] * y, h + v[n] * z
+            upper[i], upper[j], upper[k], upper[m], lower[i], lower[j], lower[k], lower[m] = a, b, c, d, e, f, g, h
 
 
 @inline

@@ -23,7 +23,7 @@ def beamform(stft: np.ndarray, beam: np.ndarray, gains: np.ndarray) -> np.ndarra
     count, frames = stft.shape[1], stft.shape[3]
     out, chunk = empty(len(stft), 2, frames), hermitian.chunk_length(count)
     x, y, gain = real_lanes(count, 2, frames), real_lanes(2, frames), real_lanes(frames)
-    rows, emphasis, sums = real_lanes(count * count, chunk), real_lanes(chunk), real_lanes(count * count)
+    rows, emphasis, sums = real_lanes(count * count, chunk), real_lanes(1, chunk), real_lanes(1, count * count)
     system, transfer = complex_lanes(count, count + 1), complex_lanes(count)
     for first in range(0, len(stft), LANES):
         load(stft, first, x)
@@ -39,13 +39,13 @@ def beamform(stft: np.ndarray, beam: np.ndarray, gains: np.ndarray) -> np.ndarra
         for start in range(0, frames, chunk):
             now = slice(start, min(start + chunk, frames))
             channels, real, imag = x[:, :, now], y[0, now], y[1, now]
-            hermitian.outer_products(channels, rows[:, : len(real)], emphasis)
+            hermitian.outer_products(channels, rows[:, : len(real)], emphasis[0])
             for t in range(len(real)):
-                emphasis[t] = 1 / (real[t] * real[t] + imag[t] * imag[t] + floor)
+                emphasis[0, t] = 1 / (real[t] * real[t] + imag[t] * imag[t] + floor)
                 for i in range(count):
                     transfer[i] += complex(channels[i, 0, t], channels[i, 1, t]) * complex(real[t], 0 - imag[t])
-            hermitian.add_product(rows[:, : len(real)], emphasis, sums)
-        hermitian.unpack(sums, count, 1 / (hermitian.mean_diagonal(sums, count) + floors.WEIGHT), system)
+            hermitian.add_product(emphasis, rows[:, : len(real)], sums)
+        hermitian.unpack(sums[0], count, 1 / (hermitian.mean_diagonal(sums[0], count) + floors.WEIGHT), system)
         weights, passed = system[:, count], floors.WEIGHT
         for i in range(count):
             weights[i] = transfer[i] = transfer[i] * (1 / energy)

@@ -85,8 +85,7 @@ def _judge(
 ) -> None:
     """The two classes' quadratic forms, and the log odds that they give."""
     clear(forms)
-    for source in range(2):
-        hermitian.add_product(rows.T, precisions[source], forms[source])
+    hermitian.add_product(precisions, rows.T, forms)
     scale = weight / np.sqrt(count - 1)
     for t in range(len(out)):
         target, rest = max(forms[TARGET, t], 0) + floors.POWER, max(forms[REST, t], 0) + floors.POWER
@@ -102,8 +101,7 @@ def _accumulate(
     for t in range(len(prior)):
         mask = compiled.sigmoid(prior[t] + evidence[t])
         weights[TARGET, t], weights[REST, t] = mask * mask / forms[TARGET, t], (1 - mask) * (1 - mask) / forms[REST, t]
-    for source in range(2):
-        hermitian.add_product(rows, weights[source], sums[source])
+    hermitian.add_product(weights, rows, sums)
 
 
 @subroutine

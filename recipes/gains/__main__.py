@@ -14,8 +14,8 @@ from recipes.gains.mixing import utterances
 from recipes.network import corpora
 
 _LEGEND = """\
-Word error rates in percent, on {count} mixtures of each corpus, given the talker's delays. The references are model-labelled:
-each judge's own reading of the dry speech."""
+Word error rates in percent, on {count} mixtures of each corpus, given the talker's delays. The references are
+model-labelled: each judge's own reading of the dry speech."""
 
 
 def error_rate(work: Path, judge: str, dry: list[np.ndarray], outputs: list[np.ndarray]) -> float:
