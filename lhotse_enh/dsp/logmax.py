@@ -80,18 +80,20 @@ def search(
     """Step 2, on (bands, frames) log powers and location log odds. Bands past the last row stay out of the likelihood.
 
     ``offsets`` (2, bands) lifts each source's means. A ``temperature`` divides the log likelihoods; 0 takes the best
-    Gaussian. Each ``stride`` frames are searched once, on their mean. Returns each source's (frames, gaussians)
+    Gaussian. Each ``stride`` frames are searched once, on their mean. Returns each source's (searches, gaussians)
     posteriors, and the (bands, frames) log odds of M.
     """
     bands, frames = levels.shape
     sizes = len(speech.log_weights), len(noise.log_weights)
-    speech_posteriors, noise_posteriors = empty(frames, sizes[0]), empty(frames, sizes[1])
+    searches = -(-frames // stride)
+    speech_posteriors, noise_posteriors = empty(searches, sizes[0]), empty(searches, sizes[1])
     speech_hazards, noise_hazards = empty(bands, sizes[0]), empty(bands, sizes[1])
     speech_base, noise_base = empty(sizes[0]), empty(sizes[1])
     x, location, spectral = empty(bands), empty(bands), empty(bands)
     mask, rest, logits = empty(bands), empty(bands), empty(bands, frames)
     for t in range(0, frames, stride):
         count = min(stride, frames - t)
+        ours, theirs = speech_posteriors[t // stride], noise_posteriors[t // stride]
         for band in range(bands):
             x[band], location[band], spectral[band] = 0, 0, 0
         for shared in range(t, t + count):
@@ -103,16 +105,11 @@ def search(
             for band in range(bands):
                 mask[band] = compiled.sigmoid(location[band] + spectral[band])
                 rest[band] = f32(1) - mask[band]
-            _choose(speech_hazards, speech_base, mask, speech, temperature, speech_posteriors[t])
-            _choose(noise_hazards, noise_base, rest, noise, temperature, noise_posteriors[t])
+            _choose(speech_hazards, speech_base, mask, speech, temperature, ours)
+            _choose(noise_hazards, noise_base, rest, noise, temperature, theirs)
             for band in range(bands):
-                spectral[band] = compiled.dot(speech_hazards[band], speech_posteriors[t])
-                spectral[band] -= compiled.dot(noise_hazards[band], noise_posteriors[t])
+                spectral[band] = compiled.dot(speech_hazards[band], ours) - compiled.dot(noise_hazards[band], theirs)
         for shared in range(t, t + count):
-            for k in range(sizes[0]):
-                speech_posteriors[shared, k] = speech_posteriors[t, k]
-            for k in range(sizes[1]):
-                noise_posteriors[shared, k] = noise_posteriors[t, k]
             for band in range(bands):
                 logits[band, shared] = odds[band, shared] + spectral[band]
     return speech_posteriors, noise_posteriors, logits

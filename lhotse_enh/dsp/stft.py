@@ -13,7 +13,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.transpose import transpose
 
 MAX_CHANNELS = 8  # steering averages neighbouring microphones down to this many channels
-_BATCH = 64  # frames transformed at once, of all channels together: few enough to stay in the cache
+_BATCH = 128  # frames transformed at once, of all channels together: few enough to stay in the cache
 _TILE = 16  # frames transposed at once: a cache line of each row
 
 

@@ -12,7 +12,7 @@ from lhotse.features.kaldi.layers import Wav2LogFilterBank
 from lhotse_enh.extractors.config import KALDI_SCALE, FbankOptions
 
 FLOOR = np.finfo(np.float32).eps  # lhotse's floor on a band's power
-_BATCH = 128  # frames at once, few enough to stay in the cache
+_BATCH = 384  # frames at once, few enough to stay in the cache
 
 
 @functools.lru_cache(maxsize=16)

@@ -169,11 +169,12 @@ class Dolphin:
         )
         if tuning.band_vote and not in_bins:
             maps.add_spread(odds, np.vstack([found, band_odds[usable:]]) * f32(tuning.band_vote), model.bands)
+        searches = np.arange(powers.shape[1]) // tuning.stride
         if self.direct and not in_bins:
-            moments = _moments(posteriors, (speech.bands, noise.bands), offsets)
+            moments = _moments(posteriors, (speech.bands, noise.bands), offsets).take(searches, 2)
             return odds, logmax.estimate(band_powers, band_odds, moments, maps.single_bins(model.num_bands), 1.0)[1]
         moments = _moments(posteriors, (speech.detail, noise.detail), maps.pool(bin_offsets, speech.grid).T)
-        return logmax.estimate(powers, odds, moments, speech.grid, tuning.bin_spectral)
+        return logmax.estimate(powers, odds, moments.take(searches, 2), speech.grid, tuning.bin_spectral)
 
     def _estimate(self, beam: np.ndarray, powers: np.ndarray, gains: np.ndarray, level: float) -> Estimate:
         if len(gains) < len(beam):
@@ -208,7 +209,7 @@ def _sparse(framing: Framing) -> Framing:
 
 
 def _moments(posteriors: list[np.ndarray], tables: tuple[np.ndarray, np.ndarray], offsets: np.ndarray) -> np.ndarray:
-    """(4, rows, frames): the speech's mean and variance under its posteriors, then the noise's."""
+    """(4, rows, searches): the speech's mean and variance under its posteriors, then the noise's."""
     size = offsets.shape[1]
     out = np.empty((2, 2, size, len(posteriors[0])), f32)
     for moments, shares, table, offset in zip(out, posteriors, tables, offsets, strict=True):
