@@ -176,7 +176,7 @@ def _subtract_known(stft: np.ndarray, held: np.ndarray, known: int, taps: np.nda
         load(stft, first, channels)
         _interleave(channels, x[lead:])
         weights = as_complex_lanes(filters[tile], count * taps[first], count)
-        _subtract(x, lead, _places(count, taps[first]), weights[:, 0:], channels)
+        _subtract(x, lead, _places(count, taps[first]), weights, channels)
         store(channels, stft, first)
 
 

@@ -7,8 +7,9 @@ take the frames of its speaker's turns. Its prior changes from frame to frame, a
 import numpy as np
 from scipy import fft
 
-from lhotse_enh.dsp import compiled, floors, hermitian, maps, mel
+from lhotse_enh.dsp import compiled, floors, hermitian, mel
 from lhotse_enh.dsp.arrays import clear, complex_lanes, real_lanes
+from lhotse_enh.dsp.channels import rotate
 from lhotse_enh.dsp.compiled import f32, kernel, subroutine
 from lhotse_enh.dsp.lanes import LANES
 from lhotse_enh.dsp.stft import Framing
@@ -56,7 +57,7 @@ def align(stft: np.ndarray, mask: np.ndarray, framing: Framing) -> np.ndarray:
     for _ in range(2 * _SWEEPS):  # the power method, whose result keeps the phase of its start
         principal = (covariances @ principal[..., None])[..., 0]
         principal /= np.linalg.norm(principal, axis=1, keepdims=True) + 1e-20
-    maps.rotate(stft, (vectors * np.exp(-1j * np.angle(principal))).astype(np.complex64))
+    rotate(stft, (vectors * np.exp(-1j * np.angle(principal))).astype(np.complex64))
     return delays - delays[0]
 
 

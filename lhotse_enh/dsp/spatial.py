@@ -1,4 +1,4 @@
-"""Location models fitted to the recording itself, and the beamformer that masks steer.
+"""Location models fitted to the recording itself, and the beam that they give.
 
 Per bin, the target and the rest are each one complex angular central Gaussian.
 """
@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors, hermitian
-from lhotse_enh.dsp.arrays import clear, complex_lanes, empty, real_lanes
+from lhotse_enh.dsp.arrays import clear, complex_lanes, real_lanes
+from lhotse_enh.dsp.beamformer import REST, TARGET, beam_of
 from lhotse_enh.dsp.compiled import f32, kernel, subroutine
 from lhotse_enh.dsp.lanes import LANES
 from lhotse_enh.dsp.transpose import load, store
 
 MAX_EVIDENCE = 8.0  # log odds
-TRADEOFF = 2.0  # see _beam
-TARGET, REST = 0, 1  # the two classes
 MEMORY = 250.0, 120.0  # frames after which each class's statistics in a stream count 1 / e; noise changes sooner
 _NO_KNOWLEDGE = 0.5  # a stream's shapes start as so many frames from no direction
 
@@ -31,11 +30,6 @@ class Located(NamedTuple):
     evidence: np.ndarray  # (bins, frames) the location's own log odds that the target dominates, times their weight
     beam: np.ndarray  # (bins, 2, frames)
     covariances: np.ndarray  # (bins, classes, channels²), packed, under the final posterior
-
-    @property
-    def level_gain(self) -> float:
-        """The target's level at a microphone over that in the delay-and-sum, which loses reverberation."""
-        return _level_gain(self.covariances)
 
 
 def locate(stft: np.ndarray, prior: np.ndarray, rounds: int, evidence_weight: float, tradeoff: float) -> Located:
@@ -104,37 +98,6 @@ def _accumulate(
     hermitian.add_product(weights, rows, sums)
 
 
-@subroutine
-def _beam(channels: np.ndarray, covariances: np.ndarray, tradeoff: float, work: np.ndarray, beam: np.ndarray) -> None:
-    """By (speech + tradeoff * noise)⁻¹ speech u, for u the delay-and-sum, scaled to leave the speech as u hears it.
-
-    This is the MVDR beamformer for a point source, and falls back to delay-and-sum where there is no noise.
-    """
-    count, speech, system = len(channels), work[0], work[1]
-    powers = hermitian.mean_diagonal(covariances[TARGET], count), hermitian.mean_diagonal(covariances[REST], count)
-    scale = 1 / (powers[TARGET] + powers[REST] + floors.POWER)
-    hermitian.unpack(covariances[TARGET], count, scale, speech)
-    hermitian.unpack(covariances[REST], count, tradeoff * scale, system)
-    wanted, weights = speech[:, count], system[:, count]
-    for i in range(count):
-        speech[i, i] += floors.BEAM_LOADING
-        wanted[i] = 0
-        for j in range(count):
-            system[i, j] += speech[i, j]
-            wanted[i] += speech[i, j] * (1 / count)
-        weights[i] = wanted[i]
-    diagonal = scale * (powers[TARGET] + tradeoff * powers[REST]) + floors.BEAM_LOADING
-    hermitian.solve(system, count, 1, floors.BEAM_LOADING * diagonal)
-    matched = passed = 0.0
-    for i in range(count):
-        matched += (weights[i].conjugate() * wanted[i]).real
-        for j in range(count):
-            passed += (weights[i].conjugate() * speech[i, j] * weights[j]).real
-    for i in range(count):
-        weights[i] *= matched / max(passed, 1e-30)
-    hermitian.apply_weights(channels, weights, beam)
-
-
 @kernel
 def _fit(
     stft: np.ndarray,
@@ -176,7 +139,7 @@ def _fit(
                     _accumulate(products, prior[now], evidence[now], forms, weights, sums)
         store(evidence, evidences, first)
         if tradeoff:
-            _beam(channels[:, :, 0:], sums, tradeoff, work, beam[:, 0:])
+            beam_of(channels, sums, tradeoff, work, beam)
             store(beam, beams, first)
             store(sums, covariances, first)
 
@@ -216,35 +179,8 @@ def _follow(
             for t in range(step):
                 forms[TARGET, t] = forms[REST, t] = 1
             _accumulate(products, prior[now], evidence[now], forms, weights, covariances)
-            _beam(channels[:, :, now], covariances, tradeoff, work, beam[:, now])
+            beam_of(channels[:, :, now], covariances, tradeoff, work, beam[:, now])
         store(evidence, evidences, first)
         store(beam, beams, first)
         store(shapes, all_shapes, first)
         store(covariances, all_covariances, first)
-
-
-@kernel
-def beamform(stft: np.ndarray, covariances: np.ndarray, tradeoff: float) -> np.ndarray:
-    """The (bins, 2, frames) output of the beamformer for any packed (bins, classes, channels²) covariances."""
-    count, frames = stft.shape[1], stft.shape[3]
-    channels, beam, sums = real_lanes(count, 2, frames), real_lanes(2, frames), real_lanes(2, count * count)
-    beams, work = empty(len(stft), 2, frames), complex_lanes(2, count, 2 * count)
-    for first in range(0, len(stft), LANES):
-        load(stft, first, channels)
-        load(covariances, first, sums)
-        _beam(channels[:, :, 0:], sums, tradeoff, work, beam[:, 0:])
-        store(beam, beams, first)
-    return beams
-
-
-@kernel
-def _level_gain(covariances: np.ndarray) -> float:
-    count, own, shared = int(np.sqrt(covariances.shape[2])), 0.0, 0.0
-    for i in range(count):
-        for j in range(i + 1):
-            total = 0.0
-            for index in range(len(covariances)):
-                total += covariances[index, TARGET, i * count + j]
-            own += total * (i == j) / count
-            shared += total * (1 + (i != j)) / count**2
-    return np.sqrt(min(max((own + floors.POWER) / (shared + floors.POWER), 1.0), 4.0))

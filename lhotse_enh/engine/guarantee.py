@@ -16,6 +16,7 @@ from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.block import FRAME
 from lhotse_enh.audio.stretches import Stretch, inside, runs
 from lhotse_enh.dsp import floors, maps
+from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine.loss import MASK_FLOOR, SMEAR, SYLLABLE, Expected, clearest_row
 from lhotse_enh.engine.mixing import complement
@@ -150,7 +151,7 @@ class Guarantee:
         row = self.best_microphone(frames)
         aimed = aim(self.scene.block, span, self.method.framing, [row])
         mask = maps.smooth(self.scene.presence.mask, 1).clip(MASK_FLOOR, 1)
-        piece = aimed.piece(Estimate(maps.delay_and_sum(aimed.steered.stft))).scaled(mask)
+        piece = aimed.piece(Estimate(delay_and_sum(aimed.steered.stft))).scaled(mask)
         return piece, Fallback(span, MASKED, (int(self.plan.microphones.channels[row]),))
 
     def best_microphone(self, frames: np.ndarray) -> int:

@@ -9,7 +9,8 @@ import soxr
 from lhotse_enh.analysis.localisation import WINDOW
 from lhotse_enh.audio.block import BAND_HERTZ, NUM_BANDS
 from lhotse_enh.audio.reading import Reader
-from lhotse_enh.dsp import coherence, floors, maps, mel
+from lhotse_enh.dsp import coherence, floors, mel
+from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing
@@ -65,7 +66,7 @@ class HighBand:
             centres = (start + _STEERING.shift * np.arange(_STEERING.num_frames(stop - start))) / self.ratio
             delays = span.track.take((centres.astype(int) - piece.block.origin) // WINDOW, 0, mode="clip")
         audio = self._repaired(piece, start, stop, shifts)
-        beam = maps.delay_and_sum(_STEERING.steer(audio, (delays - shifts / rate) * self.ratio))
+        beam = delay_and_sum(_STEERING.steer(audio, (delays - shifts / rate) * self.ratio))
         return _STEERING.synthesise(beam, np.ones(beam.shape[::2], f32), stop - start)
 
     def _repaired(self, piece: Piece, start: int, stop: int, shifts: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from lhotse_enh.audio import watch
 from lhotse_enh.audio.block import FRAME, FRAMING, NUM_BANDS, band_powers_of
 from lhotse_enh.audio.repair import at_unit_level, untouched
 from lhotse_enh.dsp import maps
+from lhotse_enh.dsp.channels import rotate
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.mel import SAMPLING_RATE
@@ -145,7 +146,7 @@ class LiveEngine:
         delays = array.tracker.delays
         if array.aimed is None or array.aimed[0] != delays.tobytes():
             array.aimed = delays.tobytes(), np.ascontiguousarray(self._framing.alignment(delays).T)
-        maps.rotate(stft, array.aimed[1])
+        rotate(stft, array.aimed[1])
         return Steered(stft, np.zeros(stft.shape[3], bool))
 
 

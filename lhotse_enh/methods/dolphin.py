@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lhotse_enh.dsp import floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp import beamformer, floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp.channels import add_contrast, delay_and_sum
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
@@ -72,7 +73,7 @@ class Dolphin:
 
     def __call__(self, steered: Steered) -> Estimate:
         if self.variant == "vts":
-            beam = maps.delay_and_sum(steered.stft)
+            beam = delay_and_sum(steered.stft)
             return Estimate(beam, band_gains=self._vts(maps.power(beam)))
         return self._run(steered, self.model.locations[self.model.likeliest_location(steered.stft)], None)
 
@@ -93,9 +94,9 @@ class Dolphin:
         tuning = self._tuning(location, steered)
         odds = location.odds(stft, 1.0, tuning.bias)  # step 1
         if steered.interferer is not None and tuning.contrast:
-            maps.add_contrast(stft, self.framing.alignment(steered.interferer), tuning.contrast, odds)
+            add_contrast(stft, self.framing.alignment(steered.interferer), tuning.contrast, odds)
         odds[:, steered.silent] = RULED_OUT
-        beam = maps.delay_and_sum(stft)
+        beam = delay_and_sum(stft)
         powers = maps.power(beam)
         split = maps.pool_split(powers, odds, bands)
         offsets = self._offsets(split, tuning, past)
@@ -107,16 +108,16 @@ class Dolphin:
             return self._estimate(beam, powers, gains, 1.0)
         prior, weight = logits * f32(tuning.prior), tuning.evidence_weight
         if past is None:
-            located = spatial.locate(stft, prior, 1, weight, spatial.TRADEOFF)
+            located = spatial.locate(stft, prior, 1, weight, beamformer.TRADEOFF)
         else:
-            located = spatial.follow(stft, prior, weight, spatial.TRADEOFF, past.statistics, self.step)
+            located = spatial.follow(stft, prior, weight, beamformer.TRADEOFF, past.statistics, self.step)
         evidence, beam, _ = located
         logits = np.add(logits, evidence, out=evidence)
         if len(gains) < len(beam):
             kept, rest = maps.pool_split(maps.power(beam), logits, bands)
             logits = np.log(kept / rest)
         gains = maps.blend_gains(gains, tuning.mmse, logits, tuning.mask)
-        estimate = self._estimate(beam, powers, gains, located.level_gain)
+        estimate = self._estimate(beam, powers, gains, beamformer.level_gain(located.covariances))
         return estimate.with_floor(tuning.noise_floor, None if past is None else past.power)
 
     def _tuning(self, location: Location, steered: Steered) -> Tuning:

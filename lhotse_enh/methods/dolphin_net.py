@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from lhotse_enh.dsp import compiled, dereverb, floors, maps, mpdr, spatial
+from lhotse_enh.dsp import beamformer, compiled, dereverb, floors, maps, mpdr, spatial
 from lhotse_enh.dsp.arrays import as_floats, clear, empty, zeros
+from lhotse_enh.dsp.channels import sum_and_difference
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
 from lhotse_enh.dsp.running import RunningMean
@@ -119,7 +120,7 @@ class DolphinNet:
         else:
             located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
         seen, levels = _beam_maps(stft, located.beam, prior, located.evidence, self._bands)
-        return Located(located.beam, located.evidence, seen, levels, located.level_gain)
+        return Located(located.beam, located.evidence, seen, levels, beamformer.level_gain(located.covariances))
 
     def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
         """From the first stage alone. The mask's high power leaves out the bands of which it is unsure."""
@@ -154,7 +155,7 @@ def _steered_maps(stft: np.ndarray, bands: Bands) -> np.ndarray:
     count, frames = stft.shape[1], stft.shape[3]
     out, rows, pair = zeros(5, bands.size, frames), empty(5, frames), empty(2, 2, frames)
     for index in range(len(stft)):
-        maps.sum_and_difference(stft[index], pair)
+        sum_and_difference(stft[index], pair)
         clear(rows[1])
         for channel in range(count):
             real, imag = stft[index, channel, 0], stft[index, channel, 1]

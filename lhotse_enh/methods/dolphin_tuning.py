@@ -10,7 +10,7 @@ class Tuning:
     """How far each piece of evidence is believed. The defaults are the paper's: all of it, once."""
 
     bias: float = 0.0  # added to the location's log odds
-    contrast: float = 0.0  # weight of the other talker's direction, where that is known; see maps.add_contrast
+    contrast: float = 0.0  # weight of the other talker's direction, where that is known; see channels.add_contrast
     band_location: float = 1.0  # their weight once pooled into bands, where many bins have voted
     softening: float = 1.0  # multiplies the temperature
     speech_lift: float = 0.0  # added to the speech's estimated log level

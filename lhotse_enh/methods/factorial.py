@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from lhotse_enh.dsp import floors, maps, mel, spatial, vts
+from lhotse_enh.dsp import beamformer, floors, maps, mel, spatial, vts
+from lhotse_enh.dsp.channels import add_contrast, delay_and_sum
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import NOISE_FLOOR, RULED_OUT, Estimate, Needs, Steered
@@ -62,12 +63,12 @@ class Factorial:
         noisy = _least(density.mean(0) - steered.silent, _NOISE_SHARE)
         prior = np.repeat(np.where(noisy, f32(-20), f32(20))[None], len(stft), 0)
         located, count = spatial.locate(stft, prior, 0, 0.0, 1.0), stft.shape[1]
-        covariances, level = located.covariances, located.level_gain
-        speech, noise = covariances[:, spatial.TARGET], covariances[:, spatial.REST]
+        covariances, level = located.covariances, beamformer.level_gain(located.covariances)
+        speech, noise = covariances[:, beamformer.TARGET], covariances[:, beamformer.REST]
         speech[:] = np.tri(count).ravel()  # all ones, packed: a point source in the steered direction
         noise /= noise[:, :: count + 1].mean(1, keepdims=True) + floors.POWER
         noise[:, :: count + 1] += _LOADING
-        beam = spatial.beamform(stft, covariances, 1.0)
+        beam = beamformer.beamform(stft, covariances, 1.0)
         return beam, transfer.clip(_FILTER_FLOOR, 1) if self.front_end == "zelinski" else None, density, level
 
     def _mixture(self, steered: Steered) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float]:
@@ -77,8 +78,8 @@ class Factorial:
         evidence = location.odds(stft, 0.5 if steered.interferer is None else 0.25)
         evidence -= 0.5 * evidence.mean(1, keepdims=True)
         if steered.interferer is not None:
-            maps.add_contrast(stft, self.framing.alignment(steered.interferer), _CONTRAST, evidence)
-        for tradeoff in (0.0, spatial.TRADEOFF):  # only the last round needs a beam
+            add_contrast(stft, self.framing.alignment(steered.interferer), _CONTRAST, evidence)
+        for tradeoff in (0.0, beamformer.TRADEOFF):  # only the last round needs a beam
             votes = maps.pool(evidence, bands)
             votes = 2 * (votes + votes.mean(0)) - _CAUTION
             votes[:, steered.silent] = RULED_OUT
@@ -89,7 +90,7 @@ class Factorial:
         kept, rest = maps.pool_split(maps.power(beam), logits, bands)
         density = kept / (kept + rest)
         surest = (kept + rest) * density**8 + f32(floors.POWER)  # these bands must come out at their own level
-        level = located.level_gain / max(np.average(density, weights=surest), 0.4) ** 0.5
+        level = beamformer.level_gain(located.covariances) / max(np.average(density, weights=surest), 0.4) ** 0.5
         return beam, maps.mask_gains(logits, floors.GAIN, 0.5), density, float(level)
 
     def _shifts(self, levels: np.ndarray, density: np.ndarray, clear: np.ndarray, silent: np.ndarray) -> np.ndarray:
@@ -120,7 +121,7 @@ def zelinski(stft: np.ndarray) -> np.ndarray:
     """H: the mean real cross-spectrum of all pairs over the mean power, which the sum's power gives at once."""
     count = stft.shape[1]
     total, own = (
-        maps.smooth(maps.power(maps.delay_and_sum(stft)), _SMOOTHING),
+        maps.smooth(maps.power(delay_and_sum(stft)), _SMOOTHING),
         maps.smooth(np.einsum("fcpt,fcpt->ft", stft, stft) / f32(count), _SMOOTHING),
     )
     return (count * total - own) / ((count - 1) * own + f32(floors.POWER))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lhotse_enh.dsp import compiled, floors, maps
+from lhotse_enh.dsp import compiled, floors
 from lhotse_enh.dsp.arrays import empty
+from lhotse_enh.dsp.channels import sum_and_difference
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 
 _MAX_CONCENTRATION = 3000.0
@@ -42,7 +43,7 @@ class Location(NamedTuple):
 @inline
 def _points(channels: np.ndarray, pair: np.ndarray, out: np.ndarray) -> None:
     """One bin's (channels, 2, frames) to (3, frames)."""
-    maps.sum_and_difference(channels, pair)
+    sum_and_difference(channels, pair)
     for t in range(out.shape[1]):
         a, b, c, d = pair[0, 0, t], pair[0, 1, t], pair[1, 0, t], pair[1, 1, t]
         on, off = a * a + b * b + f32(1e-3 * floors.POWER), c * c + d * d

@@ -14,6 +14,7 @@ from lhotse.cut import Cut
 from lhotse_enh.analysis.planner import Planner
 from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp import floors, maps
+from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine import offline
@@ -71,9 +72,9 @@ class _Adaptation:
     def add(self, piece: Piece) -> None:
         framing, block, span, origin = self.start.framing, piece.block, piece.span, piece.origin
         heard = piece.samples() / f32(max(block.level, 1e-30))
-        speech = maps.delay_and_sum(framing.steer(heard[None, span.start - origin : span.stop - origin], np.zeros(1)))
+        speech = delay_and_sum(framing.steer(heard[None, span.start - origin : span.stop - origin], np.zeros(1)))
         stft = framing.steer(block.part(span.start, span.stop), span.delays)
-        kept, rest = maps.power(speech), maps.power(maps.delay_and_sum(stft) - speech)
+        kept, rest = maps.power(speech), maps.power(delay_and_sum(stft) - speech)
         total = kept + rest + f32(floors.POWER)
         for places, share in zip(self.places[self.start.likeliest_location(stft)], (kept, rest), strict=True):
             places.add(stft, (share / total) ** 2)

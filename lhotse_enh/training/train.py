@@ -14,6 +14,7 @@ from lhotse_enh.analysis.planner import Planner, Target
 from lhotse_enh.audio.block import Block
 from lhotse_enh.audio.reading import Reader
 from lhotse_enh.dsp import maps
+from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.errors import InputError
@@ -137,7 +138,7 @@ class _Reading:
 
     def _add(self, source: str, cut: Cut, block: Block, span: Span) -> np.ndarray:
         stft = self.framing.steer(block.part(span.start, span.stop), span.delays)
-        powers = maps.power(maps.delay_and_sum(stft))
+        powers = maps.power(delay_and_sum(stft))
         self.spectra[source].add(powers)
         if len(block.audio) > 1:
             places = self.places[self.array_of(cut)]

@@ -22,10 +22,10 @@ MICROPHONES = (2, 8, 24)
 LEAST_SECONDS = 40.0  # of audio a measurement, in as many cuts as that takes
 _LIVE_SECONDS = 10.0  # a stream's cost does not depend on its length
 _LEGEND = """\
-Speed as a multiple of AuxIVA's on two microphones and 10 s, which ran at {yardstick:.0f} times real time. Each figure
-is CPU time over {least:g} s of audio or more, with target `auto` and after a warm-up. Rows that name no method use
-dolphin-net. Channels past the second are delayed copies with noise of their own. Streaming is timed on up to
-{live:g} s, in 100 ms chunks."""
+Speed as a multiple of AuxIVA's on two microphones and 10 s, which is timed again for each column and ran at about
+{yardstick:.0f} times real time. Each figure is CPU time over {least:g} s of audio or more, with target `auto` and
+after a warm-up. Rows that name no method use dolphin-net. Channels past the second are delayed copies with noise of
+their own. Streaming is timed on up to {live:g} s, in 100 ms chunks."""
 
 
 def _corpus(audio: np.ndarray, seconds: float, microphones: int, folder: Path) -> tuple[list[np.ndarray], CutSet]:
@@ -90,14 +90,15 @@ def _interfaces(
 
 def report(source: Path, lengths: tuple[float, ...], work: Path) -> list[str]:
     audio = material(source, max(*lengths, LEAST_SECONDS))
-    yardstick = 10 / min(cpu_seconds(auxiva, material(source, 10)) for _ in range(3))
-    columns, rows = list(product(MICROPHONES, lengths)), {}
+    columns, rows, yardsticks = list(product(MICROPHONES, lengths)), {}, []
     for microphones, seconds in columns:
+        yardstick = 10 / np.median([cpu_seconds(auxiva, audio[:, : 10 * RATE]) for _ in range(3)])
+        yardsticks.append(yardstick)
         with tempfile.TemporaryDirectory(dir=work) as folder:
             for name, total, call in _interfaces(*_corpus(audio, seconds, microphones, Path(folder)), Path(folder)):
                 if name not in rows:
                     call()
                 rows.setdefault(name, []).append(total / cpu_seconds(call) / yardstick)
     headers = ["", *(f"{microphones} mics, {seconds:g} s" for microphones, seconds in columns)]
-    legend = _LEGEND.format(yardstick=yardstick, least=LEAST_SECONDS, live=_LIVE_SECONDS)
+    legend = _LEGEND.format(yardstick=np.mean(yardsticks), least=LEAST_SECONDS, live=_LIVE_SECONDS)
     return ["## Every interface", legend, table(headers, [(name, *cells) for name, cells in rows.items()])]

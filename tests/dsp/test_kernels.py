@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from lhotse_enh.diarization.covariances import unpack
-from lhotse_enh.dsp import compiled, floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp import beamformer, compiled, floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.dsp.transpose import transpose
 from lhotse_enh.models.gmm import Gmm
@@ -68,7 +69,7 @@ def test_transpose(rows, columns, left):
 @given(st.integers(1, 40000), st.sampled_from([Framing(1600, 400), Framing(2048, 512), Framing(512, 200)]))
 def test_synthesis_undoes_analysis(length, framing):
     audio = np.random.default_rng(length).normal(size=(1, length)).astype(f32)
-    beam = maps.delay_and_sum(framing.steer(audio, np.zeros(1)))
+    beam = delay_and_sum(framing.steer(audio, np.zeros(1)))
     np.testing.assert_allclose(framing.synthesise(beam, np.ones(beam.shape[::2], f32), length), audio[0], atol=1e-4)
 
 
@@ -152,7 +153,7 @@ def test_location_fit_in_a_stream(count):
         )
         np.testing.assert_allclose(evidence[k], wanted, atol=2e-3)
         np.testing.assert_allclose(unpack(statistics.covariances[k]), covariances, rtol=2e-3, atol=2e-3)
-    last = spatial.beamform(equations.to_stft(spectra), statistics.covariances, 2.0)
+    last = beamformer.beamform(equations.to_stft(spectra), statistics.covariances, 2.0)
     np.testing.assert_allclose(beam[..., -4:], last[..., -4:], atol=1e-5)
 
 
@@ -166,5 +167,5 @@ def test_beamformer_is_mvdr_for_a_point_source_and_a_plain_sum_without_noise(cou
         (covariance, 0 * covariance, spectra[..., 0].mean(0)),
     ):
         packed = [(np.tril(each.real) - np.triu(each.imag)).ravel() for each in (speech, noise)]
-        real, imag = spatial.beamform(stft, np.array([packed], f32), 1.0)[0]
+        real, imag = beamformer.beamform(stft, np.array([packed], f32), 1.0)[0]
         np.testing.assert_allclose(real + 1j * imag, wanted, atol=1e-2)

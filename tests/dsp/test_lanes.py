@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
 
-from lhotse_enh.dsp import compiled, floors, maps, mpdr, spatial
+from lhotse_enh.dsp import beamformer, compiled, floors, maps, mpdr, spatial
 from lhotse_enh.dsp.arrays import complex_lanes, real_lanes
+from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.lanes import LANES
 from lhotse_enh.dsp.transpose import load, store
 from tests.reference import equations
@@ -82,7 +83,7 @@ def test_beams_leave_a_lone_source_undistorted(count, noise):
     rng = np.random.default_rng(count)
     source, transfer = complex_normal(rng, 200, 33), 1 + 0.3 * complex_normal(rng, count, 1, 33)
     stft = equations.to_stft(transfer * source + noise * complex_normal(rng, count, 200, 33))
-    summed = maps.delay_and_sum(stft)
+    summed = delay_and_sum(stft)
     first = spatial.locate(stft, np.full((33, 200), 3, f32), 1, 1.0, 2.0).beam
     for beam in (first, mpdr.beamform(stft, summed, np.ones((33, 200), f32))):
         assert np.linalg.norm(beam - summed) < 0.02 * np.linalg.norm(summed)
@@ -93,4 +94,4 @@ def test_the_level_gain_is_a_microphones_power_over_the_sums():
     spectra = complex_normal(rng, 50, 20) + complex_normal(rng, 3, 50, 20)
     located = spatial.locate(equations.to_stft(spectra), np.full((20, 50), 20, f32), 0, 0.0, 1.0)
     ratio = np.mean(np.abs(spectra) ** 2) / np.mean(np.abs(spectra.mean(0)) ** 2)
-    assert located.level_gain == pytest.approx(ratio**0.5, rel=1e-4)
+    assert beamformer.level_gain(located.covariances) == pytest.approx(ratio**0.5, rel=1e-4)

@@ -13,7 +13,7 @@ from lhotse_enh.audio.block import Block
 from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.audio.reading import Reader
 from lhotse_enh.audio.repair import Repair
-from lhotse_enh.dsp import maps
+from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.engine.high_band import HighBand
 from lhotse_enh.engine.mixing import waveform_at
@@ -36,7 +36,7 @@ def through(audio, rate, spans, gain=1.0, repair=None, wanted=None):
     lag = repair.lag if repair else 0
     block = Block.of(reader.read_padded(lag, reader.length + lag), 0, repair)
     aimed = [aim(block, span, Framing(1024, 256)) for span in spans]
-    pieces = [each.piece(Estimate(maps.delay_and_sum(each.steered.stft), level=gain)) for each in aimed]
+    pieces = [each.piece(Estimate(delay_and_sum(each.steered.stft), level=gain)) for each in aimed]
     return np.concatenate(list(waveform_at(pieces, reader, wanted or rate)))
 
 
