@@ -16,6 +16,7 @@ from lhotse_enh.dsp.transpose import load, store
 
 MAX_EVIDENCE = 8.0  # log odds
 MEMORY = 250.0, 120.0  # frames after which each class's statistics in a stream count 1 / e; noise changes sooner
+_HEEDED = 0.4  # the weight of a stream's evidence in its covariances, as it judges frames that it was not fitted to
 _NO_KNOWLEDGE = 0.5  # a stream's shapes start as so many frames from no direction
 
 
@@ -49,6 +50,7 @@ def follow(
     """``locate`` for a stream, which moves its ``statistics`` on.
 
     Each ``step`` frames are judged by the shapes so far. They then join the statistics, which give their beam.
+    The shapes go by the prior alone: on their own evidence, a class that began on the wrong source would keep it.
     """
     located = _blank(stft, statistics.covariances)
     _follow(stft, prior, step, evidence_weight, tradeoff, statistics.shapes, *located)
@@ -89,11 +91,17 @@ def _judge(
 
 @subroutine
 def _accumulate(
-    rows: np.ndarray, prior: np.ndarray, evidence: np.ndarray, forms: np.ndarray, weights: np.ndarray, sums: np.ndarray
+    rows: np.ndarray,
+    prior: np.ndarray,
+    evidence: np.ndarray,
+    heed: float,
+    forms: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """Add frames to both classes' sums, each over its form."""
+    """Add frames to both classes' sums, each over its form. ``heed`` is the evidence's weight in their masks."""
     for t in range(len(prior)):
-        mask = compiled.sigmoid(prior[t] + evidence[t])
+        mask = compiled.sigmoid(prior[t] + heed * evidence[t])
         weights[TARGET, t], weights[REST, t] = mask * mask / forms[TARGET, t], (1 - mask) * (1 - mask) / forms[REST, t]
     hermitian.add_product(weights, rows, sums)
 
@@ -136,7 +144,7 @@ def _fit(
                     for t in range(chunk):
                         forms[REST, t] = forms[TARGET, t]
                 if done < rounds or tradeoff:
-                    _accumulate(products, prior[now], evidence[now], forms, weights, sums)
+                    _accumulate(products, prior[now], evidence[now], 1.0, forms, weights, sums)
         store(evidence, evidences, first)
         if tradeoff:
             beam_of(channels, sums, tradeoff, work, beam)
@@ -175,10 +183,10 @@ def _follow(
                 for k in range(size):
                     shapes[source, k] *= 1 - step / MEMORY[source]
                     covariances[source, k] *= 1 - step / MEMORY[source]
-            _accumulate(products, prior[now], evidence[now], forms, weights, shapes)
+            _accumulate(products, prior[now], evidence[now], 0.0, forms, weights, shapes)
             for t in range(step):
                 forms[TARGET, t] = forms[REST, t] = 1
-            _accumulate(products, prior[now], evidence[now], forms, weights, covariances)
+            _accumulate(products, prior[now], evidence[now], _HEEDED, forms, weights, covariances)
             beam_of(channels[:, :, now], covariances, tradeoff, work, beam[:, now])
         store(evidence, evidences, first)
         store(beam, beams, first)

@@ -149,12 +149,24 @@ def test_location_fit_in_a_stream(count):
     evidence, beam, _ = spatial.follow(equations.to_stft(spectra), prior, 0.2 * np.sqrt(count - 1), 2.0, statistics, 4)
     for k in range(3):
         wanted, covariances = equations.running_location_fit(
-            spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING
+            spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING, spatial._HEEDED
         )
         np.testing.assert_allclose(evidence[k], wanted, atol=2e-3)
         np.testing.assert_allclose(unpack(statistics.covariances[k]), covariances, rtol=2e-3, atol=2e-3)
     last = beamformer.beamform(equations.to_stft(spectra), statistics.covariances, 2.0)
     np.testing.assert_allclose(beam[..., -4:], last[..., -4:], atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [4, 8])
+def test_a_stream_gets_over_a_wrong_start(count):
+    rng, time = np.random.default_rng(count), np.arange(400)
+    talking = (time // 20 % 2 == 1) & (time > 40)
+    ours, theirs = random_spectra(rng, 2, count, 1, 8) * random_spectra(rng, 2, 1, 400, 8)
+    spectra = np.where(talking[:, None], ours, theirs) + 0.05 * random_spectra(rng, count, 400, 8)
+    prior = np.tile(np.where(talking | (time < 16), f32(2), f32(-2)), (8, 1))  # at first it takes the noise for speech
+    prior[:, :16] = 8
+    evidence = spatial.follow(equations.to_stft(spectra), prior, 1.2, 2.0, spatial.new_statistics(8, count), 4).evidence
+    assert ((prior + evidence > 0) == talking)[:, 200:].mean() > 0.97
 
 
 @pytest.mark.parametrize("count", [2, 4])

@@ -4,7 +4,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.special import log_ndtr, softmax
+from scipy.special import expit, log_ndtr, softmax
 
 
 def to_stft(spectra):
@@ -128,7 +128,7 @@ def weighted_prediction_error(spectra, taps, delay, quiet, loading):
     return np.array([spectra[:, t] - filters.conj().T @ past[t] for t in range(frames)]).T
 
 
-def running_location_fit(x, prior, shapes, weight, step, memories, loading):
+def running_location_fit(x, prior, shapes, weight, step, memories, loading, heeded):
     """One bin's (channels, frames) in a stream. Returns the evidence, and both classes' covariances at the end."""
     count, evidence = len(x), np.zeros(x.shape[1])
     shapes, covariances = shapes.copy(), np.zeros_like(shapes)
@@ -141,10 +141,10 @@ def running_location_fit(x, prior, shapes, weight, step, memories, loading):
             forms = [np.vdot(x[:, t], np.linalg.solve(model, x[:, t])).real for model in models]
             scores = [-count * math.log(form) - np.linalg.slogdet(m)[1] for form, m in zip(forms, models, strict=True)]
             evidence[t] = np.clip(weight * (scores[0] - scores[1]), -8, 8)
-            mask = 1 / (1 + math.exp(-prior[t] - evidence[t]))
-            for source, share in enumerate((mask, 1 - mask)):
-                covariances[source] += share**2 * np.outer(x[:, t], x[:, t].conj())
-                shapes[source] += share**2 / forms[source] * np.outer(x[:, t], x[:, t].conj())
+            for source, sign in enumerate((1, -1)):
+                product = np.outer(x[:, t], x[:, t].conj())
+                covariances[source] += expit(sign * (prior[t] + heeded * evidence[t])) ** 2 * product
+                shapes[source] += expit(sign * prior[t]) ** 2 / forms[source] * product
     return evidence, covariances
 
 
