@@ -26,7 +26,8 @@ from numba.extending import (
     type_callable,
 )
 
-LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8  # for the CPU compiled for
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")  # of the CPU that is compiled for
+LANES = 16 if "+avx512bw" in FEATURES else 8
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from lhotse_enh.dsp import compiled
 from lhotse_enh.dsp.arrays import aligned_zeros, empty, shorts
 from lhotse_enh.dsp.compiled import f32, inline, intrinsic, kernel
-from lhotse_enh.dsp.lanes import LANES, VECTOR, repeated
+from lhotse_enh.dsp.lanes import FEATURES, LANES, VECTOR, repeated
 
 _NORM = 32000.0
 _VECTORS = 2  # of outputs in a block; with four rows, their sums fill half of AVX2's registers
@@ -43,9 +43,14 @@ class Linear(NamedTuple):
 
 
 def _pair_products(builder: Any, a: Any, b: Any) -> Any:
-    """In each lane, the dot product of two pairs of 16-bit integers. LLVM makes one instruction of this on x86."""
+    """In each lane, the dot product of two pairs of 16-bit integers."""
     narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-    products = builder.mul(*(builder.sext(builder.bitcast(each, narrow), wide) for each in (a, b)))
+    factors = [builder.bitcast(each, narrow) for each in (a, b)]
+    if "+avx2" in FEATURES:  # it is one instruction, which older versions of LLVM do not find by themselves
+        name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
+        kind = ir.FunctionType(_PAIRS, [narrow, narrow])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), factors)
+    products = builder.mul(*(builder.sext(each, wide) for each in factors))
     halves = (_PAIRS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
     return builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
 

@@ -1,5 +1,9 @@
 """The compiled networks against float arithmetic, and against the torch modules that are trained."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -34,6 +38,15 @@ def test_a_linear_layer_of_any_size(count, inputs, outputs, one_base, rectified)
 def test_the_largest_products_do_not_overflow(row):
     rows = np.stack([row, -row]).astype(f32)
     np.testing.assert_allclose(Linear.of(rows)(rows, np.zeros((1, 2), f32)), rows @ rows.T, rtol=3e-3)
+
+
+@pytest.mark.parametrize("cpu", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_ENABLE_AVX": "0"}])
+def test_a_cpu_without_the_instruction_gives_the_same_products(cpu, tmp_path):
+    code = (
+        "import numpy as np; from lhotse_enh.nn.linear import Linear; x = np.eye(5, 7, dtype='f') - 0.3\n"
+        "np.testing.assert_allclose(Linear.of(x)(x, 0 * x[:1]), x @ x.T, atol=1e-3)"
+    )
+    subprocess.run([sys.executable, "-c", code], env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path)}, check=True)
 
 
 @pytest.fixture(scope="module")
