@@ -44,6 +44,9 @@ def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> boo
     """Whether a direction is somebody else's than the spans': far from them, or on the way to another who was heard."""
     ours = np.vstack([each for span in spans for each in (span.delays, span.track) if each is not None])
     gap = distance(ours, source).min()
+    apart = np.sort(np.abs(ours - source - np.median(ours - source, 1, keepdims=True)))
+    if len(source) > 3 and ((apart[:, -2] <= SAME_PLACE) & (apart[:, -1] > ONE_TALKER * SAME_PLACE)).any():
+        return False  # no talker moves one microphone's delay alone, so that microphone is out of step
     if not SAME_PLACE < gap <= ONE_TALKER * SAME_PLACE:
         return bool(gap > SAME_PLACE)
     heard = scene.talkers.delays

@@ -130,6 +130,13 @@ def test_a_faint_microphone_is_not_turned_up():
     assert fidelity(output, talker) > 8 and record["channels_used"] == [0, 1, 2, 4]
 
 
+@pytest.mark.parametrize("count", [4, 8])
+@pytest.mark.parametrize("channel", [0, 1])
+def test_a_microphone_that_is_late_for_a_while_makes_no_second_talker(count, channel):
+    audio, talker = alone(count)
+    assert lost(NETWORK.enhance(broken(audio, channel, "10 ms late", 0, 2), RATE), talker) <= 0.05
+
+
 @each_method
 def test_a_plan_that_points_at_nobody_is_put_right(extractor, monkeypatch):
     monkeypatch.setattr(planner, "follow", lambda _, talkers, start, stop: [Span(start, stop, -talkers.delays[0])])
