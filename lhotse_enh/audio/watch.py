@@ -78,7 +78,9 @@ class Watch:
         if len(lead.rows) > 1 and len(steady) > 1:
             used = steady[np.arange(size := min(len(steady), MAX_CHANNELS)) * len(steady) // size]
             array = Repair(count, lead.channels[used], lead.gains[used])
-            return Choice(array, False, (array, *_plain(count, np.setdiff1d(working, lead.channels))))
+            dead = [row for row, reason in self._verdict.faults.items() if reason == microphones.DEAD]
+            others = np.setdiff1d([*working, *dead], lead.channels)  # a dead one may be back before the next verdict
+            return Choice(array, False, (array, *_plain(count, others)))
         audio = at_unit_level(np.ascontiguousarray(recent()[working, -_SOONEST:]))[0]
         products = audio @ audio.T
         cancels = products[0] < _OPPOSED * np.sqrt(products[0, 0] * products.diagonal())

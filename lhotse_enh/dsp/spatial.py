@@ -16,7 +16,6 @@ from lhotse_enh.dsp.transpose import load, store
 
 MAX_EVIDENCE = 8.0  # log odds
 MEMORY = 250.0, 120.0  # frames after which each class's statistics in a stream count 1 / e; noise changes sooner
-_HEEDED = 0.4  # the weight of a stream's evidence in its covariances, as it judges frames that it was not fitted to
 _NO_KNOWLEDGE = 0.5  # a stream's shapes start as so many frames from no direction
 
 
@@ -45,15 +44,22 @@ def locate(stft: np.ndarray, prior: np.ndarray, rounds: int, evidence_weight: fl
 
 
 def follow(
-    stft: np.ndarray, prior: np.ndarray, evidence_weight: float, tradeoff: float, statistics: Statistics, step: int
+    stft: np.ndarray,
+    prior: np.ndarray,
+    evidence_weight: float,
+    tradeoff: float,
+    statistics: Statistics,
+    step: int,
+    heed: tuple[float, float],
 ) -> Located:
     """``locate`` for a stream, which moves its ``statistics`` on.
 
     Each ``step`` frames are judged by the shapes so far. They then join the statistics, which give their beam.
-    The shapes go by the prior alone: on their own evidence, a class that began on the wrong source would keep it.
+    ``heed`` is the evidence's weight in the masks of the shapes and of the covariances. On their own evidence, shapes
+    can put a wrong prior right, but a class that began on the wrong source keeps it.
     """
     located = _blank(stft, statistics.covariances)
-    _follow(stft, prior, step, evidence_weight, tradeoff, statistics.shapes, *located)
+    _follow(stft, prior, step, evidence_weight, tradeoff, heed, statistics.shapes, *located)
     return located
 
 
@@ -159,6 +165,7 @@ def _follow(
     step: int,
     weight: float,
     tradeoff: float,
+    heed: tuple[float, float],
     all_shapes: np.ndarray,
     evidences: np.ndarray,
     beams: np.ndarray,
@@ -183,10 +190,10 @@ def _follow(
                 for k in range(size):
                     shapes[source, k] *= 1 - step / MEMORY[source]
                     covariances[source, k] *= 1 - step / MEMORY[source]
-            _accumulate(products, prior[now], evidence[now], 0.0, forms, weights, shapes)
+            _accumulate(products, prior[now], evidence[now], heed[0], forms, weights, shapes)
             for t in range(step):
                 forms[TARGET, t] = forms[REST, t] = 1
-            _accumulate(products, prior[now], evidence[now], _HEEDED, forms, weights, covariances)
+            _accumulate(products, prior[now], evidence[now], heed[1], forms, weights, covariances)
             beam_of(channels[:, :, now], covariances, tradeoff, work, beam[:, now])
         store(evidence, evidences, first)
         store(beam, beams, first)

@@ -26,6 +26,7 @@ Maps = TypeVar("Maps", np.ndarray, Tensor)
 
 STEP = 4  # frames of a stream that are taken together; one more pair would put the output over 250 ms behind
 _ROUNDS = 2  # of the location fit, as in training
+_HEED = 0.0, 0.4  # see spatial.follow; in a stream the network is the surer guide
 _THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
 _THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
 _NEAR = 8  # frames either way: a quarter of a second
@@ -118,7 +119,7 @@ class DolphinNet:
             start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
             located = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight, tradeoff)
         else:
-            located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
+            located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP, _HEED)
         seen, levels = _beam_maps(stft, located.beam, prior, located.evidence, self._bands)
         return Located(located.beam, located.evidence, seen, levels, beamformer.level_gain(located.covariances))
 

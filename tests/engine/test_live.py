@@ -16,6 +16,13 @@ def part(start, stop):
 
 
 @each_kind
+def test_a_microphone_that_returns_is_heard_before_it_is_judged(kind):
+    audio, talker = alone(3)
+    audio = broken(broken(audio, 1, "hiss", 1, 2), 2, "dead", 0, 1)
+    assert lost(stream(kind, audio)[1], talker) <= 0.1
+
+
+@each_kind
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(mishaps())
 def test_a_lone_talker_outlasts_random_faults(kind, mishap):

@@ -143,8 +143,8 @@ def running_location_fit(x, prior, shapes, weight, step, memories, loading, heed
             evidence[t] = np.clip(weight * (scores[0] - scores[1]), -8, 8)
             for source, sign in enumerate((1, -1)):
                 product = np.outer(x[:, t], x[:, t].conj())
-                covariances[source] += expit(sign * (prior[t] + heeded * evidence[t])) ** 2 * product
-                shapes[source] += expit(sign * prior[t]) ** 2 / forms[source] * product
+                covariances[source] += expit(sign * (prior[t] + heeded[1] * evidence[t])) ** 2 * product
+                shapes[source] += expit(sign * (prior[t] + heeded[0] * evidence[t])) ** 2 / forms[source] * product
     return evidence, covariances
 
 
