@@ -50,8 +50,11 @@ os.register_at_fork(after_in_child=lambda: setattr(_shared, "lock", threading.Lo
 @contextmanager
 def one_thread() -> Iterator[None]:
     """The matrices here are too small to share out, and threads in several jobs fight for the cores."""
-    blas, openmp = _pools(len(sys.modules))
-    nested, _own.inside = getattr(_own, "inside", False), True
+    outer, _own.modules = getattr(_own, "modules", 0), len(sys.modules)  # 0 outside any
+    if outer == _own.modules:
+        yield
+        return
+    blas, openmp = _pools(_own.modules)
     with _shared.lock:
         threads = torch.get_num_threads()  # a thread's first call also takes the default for its own
         if not _shared.holders:
@@ -65,8 +68,8 @@ def one_thread() -> Iterator[None]:
     finally:
         _set(openmp_limits)
         with _shared.lock:
-            _own.inside = nested
+            _own.modules = outer
             _shared.holders -= 1
-            if not nested:
+            if not outer:
                 torch.set_num_threads(_shared.torch_threads)
                 _set(_shared.blas_limits)

@@ -10,7 +10,7 @@ import numpy as np
 
 from lhotse_enh.audio.block import FRAMING
 from lhotse_enh.audio.microphones import MAX_DELAY
-from lhotse_enh.dsp import coherence, compiled
+from lhotse_enh.dsp import coherence, compiled, floors
 from lhotse_enh.dsp.arrays import clear, empty, integers
 from lhotse_enh.dsp.compiled import add_scaled, f32, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
@@ -34,6 +34,12 @@ def to_lags(cross: np.ndarray) -> np.ndarray:
     """(..., real and imaginary parts, bins) cross-spectra to (..., lags) CSP."""
     even, odd = cross.reshape(-1, 2, FRAMING.num_bins).swapaxes(0, 1) @ _lag_tables()
     return np.concatenate([(even + odd)[:, :0:-1], even - odd], 1).reshape(*cross.shape[:-2], len(LAGS))
+
+
+def skirts(weights: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """The height of a lone source's CSP so many ``lags`` from its peak, which is 1, for the bins' ``weights``."""
+    weights = weights + f32(floors.WEIGHT)
+    return (weights @ _lag_tables()[0].take(np.abs(lags).ravel(), 1, mode="clip")).reshape(lags.shape) / weights.sum()
 
 
 @functools.cache

@@ -37,6 +37,8 @@ def _choose(activity: np.ndarray) -> np.ndarray:
 
 def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
     """A span for each turn from ``begin`` to ``end``. A change to a direction close by is movement within a turn."""
+    if len(talkers.delays) == 1:
+        return [Span(begin, end, talkers.delays[0], track=talkers.track(talkers.delays))]
     activity = (talkers.activity / np.maximum(0.4 * talkers.activity.max(1, keepdims=True), 0.7)).clip(max=1)
     path = _choose(activity)
     places = talkers.delays[path]
@@ -48,7 +50,7 @@ def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
     spans = []
     for (start, stop), turn in zip(pairwise(edges), np.split(path, jumps), strict=True):
         if start < end and stop > begin:
-            delays, visited = talkers.delays[np.bincount(turn).argmax()], np.unique(turn)
+            delays, visited = talkers.delays[np.bincount(turn).argmax()], sorted(set(turn.tolist()))
             track = talkers.track(talkers.delays[visited])
             first, last = max(start - _OVERLAP, begin), min(stop + _OVERLAP, end)
             spans.append(

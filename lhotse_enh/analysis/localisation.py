@@ -7,15 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lhotse_enh.analysis.delays import LAG_STEP, LAGS, ZERO_LAG, locate, to_lags
+from lhotse_enh.analysis.delays import LAG_STEP, LAGS, ZERO_LAG, locate, skirts, to_lags
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, same_place
 from lhotse_enh.analysis.presence import Presence
-from lhotse_enh.audio.block import FRAME, FRAMING, Block
+from lhotse_enh.audio.block import FRAME, Block
 from lhotse_enh.dsp import coherence, floors, maps
 from lhotse_enh.dsp.compiled import f32
 
 WINDOW = 3200  # samples in one step of a track
-PER_WINDOW = WINDOW // FRAME
 _MAX_TALKERS = 8
 _SWAY = 6  # lags either way in which a talker's peak is sought
 _APART = 2.5  # lags; a direction that is nearer to a talker's is that talker's
@@ -27,7 +26,7 @@ _LOUDNESS = 0.5  # the exponent of band power
 _SAME = 0.7  # two directions whose peaks overlap by more are one talker
 _RIDGE = 0.1  # keeps the least squares between close directions stable
 _NEW_TALKER = 0.5  # what one more direction must explain, in windows of the loudest talker's typical speech
-_CANDIDATE = 3  # windows whose summed peaks propose a direction
+_FEWEST = 3  # windows that a main talker counts as having at least
 ACTIVE = 0.35  # the activity from which a talker is surely speaking
 _CONTESTED = 0.3  # of the main talker's windows in which another is active too: the wrong one may be leading
 
@@ -46,7 +45,7 @@ class Talkers:
     def activity_at(self, delays: np.ndarray) -> np.ndarray:
         """(windows,) for any direction, with what the talkers' peaks add there."""
         lags = np.rint((delays[1:] - delays[0]) / LAG_STEP + ZERO_LAG).astype(int).clip(0, len(LAGS) - 1)
-        return (self.csp[np.arange(len(lags)), :, lags].mean(0) / self.strength).clip(0)
+        return np.maximum(_heights(self.csp, lags), 0) / self.strength
 
     def track(self, places: np.ndarray, alone: np.ndarray | None = None, wary: bool = False) -> np.ndarray | None:
         """(windows, microphones): the delays of one talker near (places, microphones), or None if they sit still.
@@ -57,16 +56,12 @@ class Talkers:
         """
         pairs, windows = np.arange(len(self.csp))[:, None], np.arange(self.csp.shape[1])
         places = places - places[:, :1]
-        gaps = np.abs(self.delays[:, None] - places).max(2).min(1) / LAG_STEP
-        others = gaps[(gaps > _APART) & (self.shares > _NOTABLE) & wary]
-        sway = int(np.min(others / 2 - 1, initial=_SWAY))
+        sway = self._room(places) if wary else _SWAY
         lags = np.searchsorted(LAGS, places[:, 1:] - 1e-9).clip(sway, len(LAGS) - sway - 1)
         near = self.csp[pairs, :, lags[..., None] + np.arange(-sway, sway + 1)]  # (places, pairs, lags, windows)
-        heights = near.max(2).mean(1)
-        nearest, weights = (
-            heights.argmax(0),
-            heights.max(0).clip(0).astype(float) ** 3 * (True if alone is None else alone) + 1e-100,
-        )
+        heights = near.max(2).sum(1) / len(pairs)
+        nearest = heights.argmax(0)
+        weights = heights.max(0, initial=0).astype(float) ** 3 * (True if alone is None else alone) + 1e-100
         peaks = LAGS[lags[nearest] + near.argmax(2)[nearest, :, windows] - sway]
         smoothing = weights * _MEMORY ** np.abs(windows[:, None] - windows)
         slow = smoothing / smoothing.sum(1, keepdims=True) @ peaks
@@ -75,13 +70,18 @@ class Talkers:
         moves = drift > max(_STEADY * jitter, (SAME_PLACE / 4) ** 2) or (len(places) > 1 and alone is None)
         return np.hstack([0 * slow[:, :1], slow]) if moves and weights.max() > 1e-50 else None
 
+    def _room(self, places: np.ndarray) -> int:
+        """The lags either way that stay clear of the other directions."""
+        gaps = np.abs(self.delays[:, None] - places).max(2).min(1) / LAG_STEP
+        return int(np.min(gaps[(gaps > _APART) & (self.shares > _NOTABLE)] / 2 - 1, initial=_SWAY))
+
     @property
     def contested(self) -> bool:
         """Whether somebody else talks through much of what the main talker says."""
         main = self.activity[0] > ACTIVE
         others = [not same_place(each, self.delays[0], ONE_TALKER) for each in self.delays]
         rest = self.activity[others].max(0, initial=0)
-        least = _CONTESTED * max(main.sum(), _CANDIDATE)  # a reflection is as active as a voice, but never the louder
+        least = _CONTESTED * max(main.sum(), _FEWEST)  # a reflection is as active as a voice, but never the louder
         return bool(
             (rest > ACTIVE)[main].sum() > least and (rest > np.maximum(self.activity[0], ACTIVE)).sum() > least / 2
         )
@@ -99,50 +99,68 @@ class Talkers:
 
 
 def find_talkers(block: Block, presence: Presence) -> Talkers:
-    """Add directions one at a time, each the one that best explains the windows that the others do not."""
     count, weights = len(block.audio), presence.weights
-    windows = np.arange(len(weights)) // PER_WINDOW
-    pairs = np.arange(count - 1)
-    against_first = np.stack([0 * pairs, pairs + 1], 1)
+    windows = window_of(len(weights))
+    against_first = np.array([(0, other) for other in range(1, count)])
     csp = to_lags(coherence.phase_agreement(block.spectra, weights, against_first, windows, windows[-1] + 1))
     loudness = np.bincount(windows, ((presence.mask * presence.powers) ** _LOUDNESS).sum(0))
-    stretches = maps.smooth(csp, _CANDIDATE // 2)[:, 1:]
-    candidates = np.vstack([csp.sum(1).argmax(1), stretches.argmax(2).T, csp[:, -1].argmax(1)])
-
-    def scores(lags: np.ndarray) -> np.ndarray:
-        return csp[pairs, :, lags].mean(-2)
-
-    offers, explained = scores(candidates), np.zeros(csp.shape[1], f32)
-    chosen: list[np.ndarray] = []
-    peaks = offers.max(0).clip(0)
-    strength = float(peaks @ peaks / (peaks.sum() + floors.WEIGHT))
+    owners, strength = _owners(csp)
     if strength < floors.WEIGHT:
         return Talkers(np.zeros((1, count)), np.zeros((1, csp.shape[1])), np.zeros(1), csp, loudness)
-    while len(chosen) < _MAX_TALKERS:
-        gains = (offers - explained).clip(0).sum(1)
-        if chosen and gains.max() < _NEW_TALKER * strength:
-            break
-        chosen.append(candidates[gains.argmax()])
-        explained = np.maximum(explained, offers[gains.argmax()])
-    owners = scores(np.array(chosen)).argmax(0)
-    owners = np.cumsum(np.bincount(owners) > 0)[owners] - 1  # numbered with no gaps
+    found = sorted(set(owners.tolist()))
     if count == 2:  # the one pair has been summed already
-        lags = ((owners == np.arange(owners.max() + 1)[:, None]).astype(f32) @ csp).argmax(2).T
+        lags = ((owners == np.array(found)[:, None]).astype(f32) @ csp).argmax(2).T
     else:
-        lags = locate(block.spectra, weights, owners[windows], owners.max() + 1)[0][:, 1:]
-
-    # One talker's peak has skirts that reach the others' delays; least squares takes them off.
-    lone = to_lags(np.stack([weights.sum(0) + f32(floors.WEIGHT), np.zeros(FRAMING.num_bins, f32)]))
-    overlap = lone[(lags[:, None] - lags + ZERO_LAG).clip(0, len(LAGS) - 1)].mean(-1) / lone.max()
-    distinct = np.tril(overlap, -1).max(1) < _SAME
-    lags, overlap = lags[distinct], overlap[distinct][:, distinct]
-    activity = ((1 + _RIDGE) * np.linalg.solve(overlap + _RIDGE * np.eye(len(lags)), scores(lags)) / strength).clip(0)
+        lags = locate(block.spectra, weights, np.searchsorted(found, owners)[windows], len(found))[0][:, 1:]
+    heights = _heights(csp, lags)
+    if len(lags) > 1:
+        lags, heights = _without_skirts(lags, heights, weights.sum(0))
+    activity = np.maximum(heights, 0, dtype=float) / strength
     shares = (activity**2 / ((activity**2).sum(0) + 0.02)) @ loudness
-    delays = np.hstack([np.zeros((len(lags), 1)), LAGS[lags]])
-    order = np.argsort(-shares * front_bonus(delays), kind="stable")
+    delays = np.zeros((len(lags), count))
+    delays[:, 1:] = LAGS[lags]
+    order = (-shares * front_bonus(delays)).argsort(kind="stable")
     return Talkers(
         delays[order], activity[order], shares[order] / (shares.sum() + floors.WEIGHT), csp, loudness, strength
     )
+
+
+def window_of(num_frames: int) -> np.ndarray:
+    """The window that each of a block's frames lies in."""
+    return np.arange(num_frames) // (WINDOW // FRAME)
+
+
+def _heights(csp: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """(directions, windows): the pairs' mean CSP at (directions, pairs) ``lags``."""
+    return csp[np.arange(len(csp)), :, lags].sum(-2) / len(csp)
+
+
+def _owners(csp: np.ndarray) -> tuple[np.ndarray, float]:
+    """A number for each window's direction, and the CSP of clear speech.
+
+    Directions are added one at a time, each the one that best explains the windows that the others do not.
+    The whole block proposes one, as does each window but the first with its neighbours, and the last alone.
+    """
+    proposals = np.concatenate([csp.sum(1, keepdims=True), maps.smooth(csp, 1)[:, 1:], csp[:, -1:]], 1)
+    offers = _heights(csp, proposals.argmax(2).T)
+    peaks = offers.max(0, initial=0)
+    strength = float(peaks @ peaks / (peaks.sum() + floors.WEIGHT))
+    chosen, explained = list[int](), np.zeros(csp.shape[1], f32)
+    while len(chosen) < _MAX_TALKERS:
+        gains = np.maximum(offers - explained, 0).sum(1)
+        if gains[best := int(gains.argmax())] < _NEW_TALKER * strength and chosen:
+            break
+        chosen.append(best)
+        explained = np.maximum(explained, offers[best])
+    return offers[chosen].argmax(0), strength
+
+
+def _without_skirts(lags: np.ndarray, heights: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One talker's peak has skirts that reach the others' delays. Least squares takes them off the distinct ones."""
+    overlap = skirts(weights, lags[:, None] - lags).sum(-1) / lags.shape[1]
+    distinct = [index for index, row in enumerate(overlap.tolist()) if max(row[:index], default=0) < _SAME]
+    system = overlap[distinct][:, distinct] + _RIDGE * np.eye(len(distinct))
+    return lags[distinct], (1 + _RIDGE) * np.linalg.solve(system, heights[distinct])
 
 
 def front_bonus(delays: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lhotse_enh.analysis.delays import COHERENT, LAGS, locate
-from lhotse_enh.analysis.localisation import PER_WINDOW
+from lhotse_enh.analysis.localisation import window_of
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, Span, distance
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.block import FRAMING, NUM_BANDS
@@ -44,9 +44,8 @@ def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> boo
     """Whether a direction is somebody else's than the spans': far from them, or on the way to another who was heard."""
     ours = np.vstack([each for span in spans for each in (span.delays, span.track) if each is not None])
     gap = distance(ours, source).min()
-    apart = np.sort(np.abs(ours - source - np.median(ours - source, 1, keepdims=True)))
-    if len(source) > 3 and ((apart[:, -2] <= SAME_PLACE) & (apart[:, -1] > ONE_TALKER * SAME_PLACE)).any():
-        return False  # no talker moves one microphone's delay alone, so that microphone is out of step
+    if len(source) > 3 and _one_is_out_of_step(ours - source):
+        return False
     if not SAME_PLACE < gap <= ONE_TALKER * SAME_PLACE:
         return bool(gap > SAME_PLACE)
     heard = scene.talkers.delays
@@ -54,10 +53,16 @@ def is_elsewhere(scene: Scene, source: np.ndarray, spans: Sequence[Span]) -> boo
     return bool(distance(theirs, source).min(initial=np.inf) < 2 * gap)
 
 
+def _one_is_out_of_step(gaps: np.ndarray) -> bool:
+    """Whether any row of (directions, microphones) gaps lies in one microphone alone, which no talker's move does."""
+    apart = np.sort(np.abs(gaps - np.median(gaps, 1, keepdims=True)))
+    return bool(((apart[:, -2] <= SAME_PLACE) & (apart[:, -1] > ONE_TALKER * SAME_PLACE)).any())
+
+
 def leads(scene: Scene, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """Flags the frames in which more speech comes from one direction than from another."""
     ahead = scene.talkers.activity_at(ours) > scene.talkers.activity_at(theirs)
-    return ahead[np.arange(len(scene.block.centres)) // PER_WINDOW]
+    return ahead[window_of(len(scene.block.centres))]
 
 
 def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: np.ndarray, watched: np.ndarray) -> bool:
@@ -68,12 +73,12 @@ def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: n
     """
     talkers, speaking = scene.talkers, scene.presence.speaking
     alone = max(np.ptp(np.flatnonzero(speaking[a:b])) + 1 for a, b in runs(~kept) if frames[a:b].any())
-    windows = np.flatnonzero(np.bincount(np.arange(len(kept)) // PER_WINDOW, kept) > 1)
+    windows = np.flatnonzero(np.bincount(window_of(len(kept)), kept) > 1)
     apart = distance(talkers.delays, source) > SAME_PLACE
     if alone > _LONGEST_PAUSE or not apart.any() or not len(windows):
         return False
     activity = talkers.activity_at(source)
-    heard = watched & ~kept & (activity[np.arange(len(kept)) // PER_WINDOW] > _TRACE)
+    heard = watched & ~kept & (activity[window_of(len(kept))] > _TRACE)
     if (heard[:_EDGE].any() or heard[-_EDGE:].any()) and sum(heard[a:b].sum() > 1 for a, b in runs(~kept)) > 1:
         return True
     own, rest = activity[windows], talkers.activity[apart].max(0)[windows]

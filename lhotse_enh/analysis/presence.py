@@ -127,6 +127,5 @@ def _mask(network: PresenceNetwork, powers: np.ndarray, past: Past | None) -> np
 
 def _bridge_pauses(powers: np.ndarray) -> np.ndarray:
     """A morphological closing: it fills the dips between syllables, and keeps the edges of turns where they are."""
-    from scipy.ndimage import maximum_filter1d, minimum_filter1d
-
-    return minimum_filter1d(maximum_filter1d(powers, _PAUSE), _PAUSE)
+    neighbours = (np.arange(len(powers)) + np.arange(-(_PAUSE // 2), _PAUSE // 2 + 1)[:, None]).clip(0, len(powers) - 1)
+    return powers[neighbours].max(0)[neighbours].min(0)

@@ -30,7 +30,8 @@ class Period(NamedTuple):
 def periods(block: Block) -> list[Period]:
     """Consecutive periods that cover the block. Each change lies well inside one, and marks its microphone."""
     count, _, frames = block.band_powers.shape
-    changed = _changes(block)
+    if not (changed := _changes(block)).any():
+        return [Period(0, frames, np.zeros(count, bool))]
     near = np.convolve(changed.any(0), np.ones(2 * _MARGIN + 1))[_MARGIN:-_MARGIN] > 0
     found: list[Period] = []
     done = 0

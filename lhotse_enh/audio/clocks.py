@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import soxr
-from scipy import fft
+import scipy
 
 from lhotse_enh.audio.block import Block
 from lhotse_enh.audio.reading import Reader
@@ -34,9 +34,9 @@ def on_clock_of(lead: Block, reader: Reader, audio: np.ndarray, repair: Repair) 
 def lag(first: np.ndarray, other: np.ndarray) -> int:
     """The samples by which ``other`` runs behind ``first``, by GCC-PHAT. It is chance if they share no sound."""
     reach = min(MAX_LAG, len(first) // 2)
-    size = fft.next_fast_len(len(first) + reach, real=True)
-    cross = fft.rfft(other, size) * fft.rfft(first, size).conj()
-    correlation = np.abs(np.roll(fft.irfft(cross / (np.abs(cross) + 1e-20), size), reach)[: 2 * reach + 1])
+    size = scipy.fft.next_fast_len(len(first) + reach, real=True)
+    cross = scipy.fft.rfft(other, size) * scipy.fft.rfft(first, size).conj()
+    correlation = np.abs(np.roll(scipy.fft.irfft(cross / (np.abs(cross) + 1e-20), size), reach)[: 2 * reach + 1])
     return int(correlation.argmax()) - reach
 
 
@@ -54,8 +54,8 @@ def drift(first: np.ndarray, other: np.ndarray) -> float:
     a, b = _FRAMING.spectra(np.stack([first, other]), 0, windows * _WINDOW)[..., : bins + 1]
     cross = b * a.conj()
     cross = (cross / (np.abs(cross) + np.float32(1e-20))).reshape(windows, _WINDOW, -1).mean(1)
-    products = fft.ifft(np.abs(fft.fft(cross, 2 * windows, axis=0)) ** 2, axis=0)[1:windows]
-    correlations = fft.irfft(products, _UPSAMPLING * _FRAMING.length)
+    products = scipy.fft.ifft(np.abs(scipy.fft.fft(cross, 2 * windows, axis=0)) ** 2, axis=0)[1:windows]
+    correlations = scipy.fft.irfft(products, _UPSAMPLING * _FRAMING.length)
     drifts = np.linspace(-MAX_DRIFT, MAX_DRIFT, _STEPS)
     lags = np.rint(np.outer(np.arange(1, windows) * _WINDOW * _FRAMING.shift * _UPSAMPLING, drifts)).astype(int)
     scores = np.take_along_axis(correlations, lags, 1).sum(0)

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from lhotse_enh.audio.block import BAND_HERTZ, FRAMING, Block
 from lhotse_enh.audio.repair import Repair

@@ -61,14 +61,13 @@ def _repair(audio: np.ndarray, channels: np.ndarray, gains: np.ndarray) -> tuple
     length = audio.shape[1]
     out, means, energy = empty(len(channels), length), empty(len(channels)), 0.0
     for row in range(len(channels)):
-        samples, total, spread = audio[channels[row]], 0.0, 0.0
+        samples, total, squares = audio[channels[row]], 0.0, 0.0
+        first = np.float64(samples[0])  # sums from here leave nothing of a mere offset
         for index in range(length):
-            total += samples[index]
-        mean = total / length
-        means[row] = mean
-        for index in range(length):
-            spread += (samples[index] - mean) * (samples[index] - mean)
-        energy += spread * gains[row] ** 2
+            gap = samples[index] - first
+            total, squares = total + gap, squares + gap * gap
+        means[row] = first + total / length
+        energy += max(squares - total * total / length, 0.0) * gains[row] * gains[row]
     level = np.sqrt(energy / out.size)
     for row in range(len(channels)):
         samples, offset, scale = audio[channels[row]], means[row], f32(gains[row] / max(level, 1e-30))

@@ -1,5 +1,7 @@
 """The ``lhotse-enh`` command."""
 
+import gc
+
 import click
 
 from lhotse_enh.cli.adapt import adapt
@@ -21,3 +23,4 @@ def main() -> None:
     INPUT is an audio file, a folder of them, a lhotse manifest of recordings or cuts, a Shar folder, or a Kaldi
     data directory.
     """
+    gc.freeze()  # torch's objects stay anyway, and each pass of the collector through them takes a tenth of a second

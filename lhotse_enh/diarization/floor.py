@@ -14,19 +14,8 @@ from lhotse_enh.diarization.networks import bundled
 from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
-_UTTERANCE = 20.0  # seconds at most
 _ALONE = 10  # steps that a speaker must talk alone to have taken a turn, and not to be a voice in the background
 _SWITCH = 2.5  # the cost of turning to another speaker, in steps of all the speech: more than a back-channel is worth
-
-
-def is_meeting(excerpt: Excerpt) -> bool:
-    """Whether ``target="auto"`` diarizes an excerpt, and does not just follow the loudest direction.
-
-    A short one is an utterance, whose second voice is more likely unwanted than a turn. On two microphones,
-    diarization would take as long as the enhancement itself.
-    """
-    long = excerpt.stop - excerpt.start > _UTTERANCE * excerpt.sampling_rate
-    return long and excerpt.num_channels > 2
 
 
 def floor_turns(excerpt: Excerpt) -> tuple[Turn, ...]:

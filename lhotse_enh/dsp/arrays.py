@@ -78,9 +78,8 @@ def _viewer(item: Any) -> Any:
             old = context.make_array(array)(context, builder, arguments[0])
             total = builder.udiv(builder.mul(old.nitems, _item_size(context, array)), _item_size(context, kind))
             shape = _sizes(context, builder, arguments[1], sizes) or [total]
-            return impl_ret_borrowed(
-                context, builder, kind, _laid_out(context, builder, kind, shape, old.data, old.meminfo)
-            )
+            new = _laid_out(context, builder, kind, shape, old.data, old.meminfo)
+            return impl_ret_borrowed(context, builder, kind, new)
 
         fits = array.layout == "C" and array.dtype in (types.float32, types.complex64, lanes.REAL, lanes.COMPLEX)
         return (kind(array, types.StarArgTuple.from_types(sizes)), generate) if fits else None

@@ -13,10 +13,11 @@ from numba.core import cgutils
 
 from lhotse_enh.dsp import lanes
 from lhotse_enh.dsp.kernel_cache import cache_for
+from lhotse_enh.dsp.pipeline import Pipeline
 
 f32 = np.float32
 
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "pipeline_class": Pipeline}
 _HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
 intrinsic: Any = numba.extending.intrinsic
 # For kernels alone to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,
@@ -112,17 +113,19 @@ def exp(x: Any) -> Any:
     scaled = min(max(x, f32(-40)), f32(40)) * f32(1.442695041)
     whole = rounded(scaled)
     r = scaled - whole
-    p = f32(0.055503084) + r * (f32(0.0096718803) + r * f32(0.0013407262))
-    return (f32(1) + r * (f32(0.69314721) + r * (f32(0.24022235) + r * p))) * _power_of_two(whole)
+    square = r * r  # the polynomials go by pairs of terms, which need not wait for each other
+    high = (f32(0.24022235) + r * f32(0.055503084)) + square * (f32(0.0096718803) + r * f32(0.0013407262))
+    return ((f32(1) + r * f32(0.69314721)) + square * high) * _power_of_two(whole)
 
 
 @inline
 def log(x: Any) -> Any:
     """Good to 1e-5 for positive normal numbers."""
     r = _mantissa(x) - f32(1)
-    p = f32(-0.24881323) + r * (f32(0.20604707) + r * (f32(-0.18902139) + r * f32(0.1182756)))
-    fraction = r * (f32(1.0000032) + r * (f32(-0.50001966) + r * (f32(0.33303295) + r * p)))
-    return _exponent(x) * f32(0.69314718) + fraction
+    square = r * r
+    high = (f32(0.20604707) - r * f32(0.18902139)) + square * f32(0.1182756)
+    low = (f32(1.0000032) - r * f32(0.50001966)) + square * (f32(0.33303295) - r * f32(0.24881323))
+    return _exponent(x) * f32(0.69314718) + r * (low + square * square * high)
 
 
 @inline

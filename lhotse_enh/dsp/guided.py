@@ -5,7 +5,7 @@ take the frames of its speaker's turns. Its prior changes from frame to frame, a
 """
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from lhotse_enh.dsp import compiled, floors, hermitian, mel
 from lhotse_enh.dsp.arrays import clear, complex_lanes, real_lanes

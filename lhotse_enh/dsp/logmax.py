@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors
-from lhotse_enh.dsp.arrays import clear, empty
+from lhotse_enh.dsp.arrays import as_floats, clear, empty
 from lhotse_enh.dsp.compiled import f32, inline, kernel, log_cdf_and_hazard
 from lhotse_enh.dsp.maps import Bands, spread_row
+
+_ROW = 512
 
 
 class Tables(NamedTuple):
@@ -125,21 +127,25 @@ def estimate(
     ``weight`` scales the spectral models' part in the odds.
     """
     frames = powers.shape[1]
-    logits, gains, rows = empty(len(powers), frames), empty(len(powers), frames), empty(4, frames)
-    for index in range(len(powers)):
-        for row in range(4):
-            spread_row(moments[row], grid, index, rows[row])
-        for t in range(frames):
-            x = compiled.log(powers[index, t] + f32(floors.POWER))
-            speech_sd, noise_sd = np.sqrt(rows[1, t]), np.sqrt(rows[3, t])
+    together = _ROW // frames + 1  # rows that are laid end to end, so that the loops are long even in a stream
+    logits, gains, rows = empty(len(powers), frames), empty(len(powers), frames), empty(4, together * frames)
+    for first in range(0, len(powers), together):
+        last = min(first + together, len(powers))
+        for index in range(first, last):
+            for row in range(4):
+                spread_row(moments[row], grid, index, rows[row, (index - first) * frames :][:frames])
+        heard, location = as_floats(powers[first:last]), as_floats(odds[first:last])
+        posterior, gain = as_floats(logits[first:]), as_floats(gains[first:])
+        for t in range(len(heard)):
+            x = compiled.log(heard[t] + f32(floors.POWER))
+            speech_sd, noise_sd = compiled.sqrt(rows[1, t]), compiled.sqrt(rows[3, t])
             z = (x - rows[0, t]) / speech_sd
             hazard = log_cdf_and_hazard(z)[1]
-            rows[2, t] = (
-                hazard - log_cdf_and_hazard((x - rows[2, t]) / noise_sd)[1] + compiled.log(noise_sd / speech_sd)
-            )
+            theirs = log_cdf_and_hazard((x - rows[2, t]) / noise_sd)[1]
+            rows[2, t] = hazard - theirs + compiled.log(noise_sd / speech_sd)
             rows[0, t] = speech_sd * max(z + compiled.exp(hazard), f32(0))  # X - E[S | S < X]
-        for t in range(frames):
-            logits[index, t] = odds[index, t] + f32(weight) * rows[2, t]
-        for t in range(frames):
-            gains[index, t] = compiled.exp(f32(-0.5) * compiled.sigmoid(-logits[index, t]) * rows[0, t])
+        for t in range(len(heard)):
+            posterior[t] = location[t] + f32(weight) * rows[2, t]
+        for t in range(len(heard)):
+            gain[t] = compiled.exp(f32(-0.5) * compiled.sigmoid(-posterior[t]) * rows[0, t])
     return logits, gains

@@ -51,9 +51,13 @@ def bands_in_use(powers: np.ndarray) -> int:
 
 @inline
 def pool_row(row: np.ndarray, bands: Bands, index: int, out: np.ndarray) -> None:
-    """Add bin ``index``'s row to its two bands of ``out``."""
-    add_scaled(out[bands.lower[index]], bands.pooling[index, 0], row)
-    add_scaled(out[bands.lower[index] + 1], bands.pooling[index, 1], row)
+    """Add bin ``index``'s row to its two bands of ``out``. A row may hold several maps' frames, end to end."""
+    lower, upper = out[bands.lower[index]], out[bands.lower[index] + 1]
+    lower_share, upper_share = bands.pooling[index, 0], bands.pooling[index, 1]
+    for frame in range(len(row)):
+        value = row[frame]
+        lower[frame] += lower_share * value
+        upper[frame] += upper_share * value
 
 
 @inline
@@ -91,19 +95,22 @@ def add_spread(values: np.ndarray, extra: np.ndarray, bands: Bands) -> np.ndarra
     return values
 
 
-@kernel
 def pool_split(powers: np.ndarray, logits: np.ndarray, bands: Bands) -> np.ndarray:
     """(2, bands, frames): the band power that a mask, given as log odds, keeps, and the power it does not."""
-    out = zeros(2, bands.size, powers.shape[1])
-    kept, rest = empty(powers.shape[1]), empty(powers.shape[1])
+    return np.ascontiguousarray(_pool_split(powers, logits, bands).swapaxes(0, 1))
+
+
+@kernel
+def _pool_split(powers: np.ndarray, logits: np.ndarray, bands: Bands) -> np.ndarray:
+    frames = powers.shape[1]
+    out, rows = zeros(bands.size, 2 * frames), empty(2, frames)
     for index in range(len(powers)):
-        for frame in range(len(kept)):
-            odds = compiled.exp(logits[index, frame])
-            rest[frame] = (powers[index, frame] + f32(floors.POWER)) / (f32(1) + odds)
-            kept[frame] = rest[frame] * odds
-        pool_row(kept, bands, index, out[0])
-        pool_row(rest, bands, index, out[1])
-    return out
+        for t in range(frames):
+            odds = compiled.exp(logits[index, t])
+            rest = (powers[index, t] + f32(floors.POWER)) / (f32(1) + odds)
+            rows[0, t], rows[1, t] = rest * odds, rest
+        pool_row(as_floats(rows), bands, index, out)
+    return as_floats(out, bands.size, 2, frames)
 
 
 @kernel

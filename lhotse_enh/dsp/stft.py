@@ -41,6 +41,11 @@ class Framing:
     def frequencies(self) -> np.ndarray:
         return np.fft.rfftfreq(self.length, 1 / SAMPLING_RATE)
 
+    @functools.cached_property
+    def sparse(self) -> "Framing":
+        """With less overlap, which is enough for gains that are gentle or go by bands."""
+        return Framing(self.length, max(self.shift, 3 * self.length // 8))
+
     def num_frames(self, num_samples: int) -> int:
         return num_samples // self.shift + 1
 

@@ -1,6 +1,7 @@
 """One span through one method."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Aimed:
     def centres(self) -> np.ndarray:
         return self.origin + self.framing.shift * np.arange(len(self.sounding))
 
-    @property
+    @cached_property
     def share(self) -> float:
         """The method's share of the output. The rest is the first microphone, so a scrap of speech is never lost."""
         return float(np.interp(self.sounding.sum() * self.framing.shift / SAMPLING_RATE, TOO_SHORT, (0, 1)))
@@ -52,7 +53,8 @@ class Aimed:
         if first is not None:
             bin_gains = estimate.gains(with_bands=False)[:, None] * f32(share * estimate.level)
             band_gains = None if estimate.band_gains is None else share * estimate.band_gains + 1 - share
-            estimate = Estimate(estimate.beam * bin_gains + first, None, band_gains)
+            first += np.multiply(estimate.beam, bin_gains, out=estimate.beam)
+            estimate = Estimate(first, None, band_gains)
         if method.needs.silences and estimate.band_gains is not None:
             estimate.band_gains[:, self.steered.silent] *= _MUTED
         return self.piece(estimate)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 Samples = np.ndarray | torch.Tensor
 _PLAIN_BLOCK = 30  # seconds
+_UTTERANCE = 20.0  # seconds at most
 
 
 class ArrayExtractor(FeatureExtractor):
@@ -102,7 +103,8 @@ class ArrayExtractor(FeatureExtractor):
     def extract(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (frames, bins) float32. A tensor gives a tensor."""
         blocks = self.feature_blocks(synchronised(whole(samples, sampling_rate)))
-        return _like(samples, np.concatenate([np.empty((0, self.config.num_features), np.float32), *blocks]))
+        with one_thread():
+            return _like(samples, np.concatenate([np.empty((0, self.config.num_features), np.float32), *blocks]))
 
     def enhance(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (samples,) float32 at the same rate, in step with the first microphone."""
@@ -122,9 +124,10 @@ class ArrayExtractor(FeatureExtractor):
         if isinstance(samples, np.ndarray | torch.Tensor) and samples.ndim < 3 and lengths is None:
             return self.extract(samples, sampling_rate)
         ends = [None] * len(samples) if lengths is None else [int(length) for length in lengths]
-        results: list[Any] = [
-            self.extract(item[..., :end], sampling_rate) for item, end in zip(samples, ends, strict=True)
-        ]
+        with one_thread():
+            results: list[Any] = [
+                self.extract(item[..., :end], sampling_rate) for item, end in zip(samples, ends, strict=True)
+            ]
         if len(results) < 2 or len({result.shape for result in results}) > 1:
             return results
         return torch.stack(results) if isinstance(results[0], torch.Tensor) else np.stack(results)
@@ -158,11 +161,12 @@ class ArrayExtractor(FeatureExtractor):
 
     def planner(self, excerpt: Excerpt) -> "Planner":
         from lhotse_enh.analysis.planner import Planner
-        from lhotse_enh.diarization.floor import floor_turns, is_meeting
 
         method = self.method()
         assert method is not None
-        if self.config.target == "auto" and not excerpt.turns and is_meeting(excerpt):
+        if self.config.target == "auto" and not excerpt.turns and _is_meeting(excerpt):
+            from lhotse_enh.diarization.floor import floor_turns
+
             excerpt = replace(excerpt, turns=floor_turns(excerpt))
         return Planner(Reader(excerpt, SAMPLING_RATE), self.config.target, method.needs)
 
@@ -206,6 +210,16 @@ def whole(samples: Samples, sampling_rate: int) -> Excerpt:
     check_shape(array.shape)
     check_rate(sampling_rate)
     return Excerpt.whole(array, int(sampling_rate))
+
+
+def _is_meeting(excerpt: Excerpt) -> bool:
+    """Whether ``target="auto"`` diarizes an excerpt, and does not just follow the loudest direction.
+
+    A short one is an utterance, whose second voice is more likely unwanted than a turn. On two microphones,
+    diarization would take as long as the enhancement itself.
+    """
+    long = excerpt.stop - excerpt.start > _UTTERANCE * excerpt.sampling_rate
+    return long and excerpt.num_channels > 2
 
 
 def _like(samples: Samples, result: np.ndarray) -> Samples:

@@ -12,6 +12,7 @@ from lhotse.features.kaldi.layers import Wav2LogFilterBank
 from lhotse_enh.extractors.config import KALDI_SCALE, FbankOptions
 
 FLOOR = np.finfo(np.float32).eps  # lhotse's floor on a band's power
+_NOTHING = np.empty(0, np.float32)
 _BATCH = 384  # frames at once, few enough to stay in the cache
 
 
@@ -32,27 +33,30 @@ class FbankStream:
         self.options = options
         as_kaldi = options.sample_scale == KALDI_SCALE
         self._layer, self._window, self._filters = _layer(as_kaldi, **options.layer_arguments())
-        self._buffer = np.empty(0, np.float32)
+        self._buffer = _NOTHING
         self._unpadded = options.lead > 0
         self._num_samples = self._num_frames = 0
 
     def accept(self, samples: np.ndarray) -> np.ndarray:
+        self._append(samples)
+        return self._frames((len(self._buffer) - self.options.window) // self.options.hop + 1)
+
+    def finish(self, samples: np.ndarray = _NOTHING) -> np.ndarray:
+        """With the last samples, if there are more."""
+        self._append(samples)
+        count, window = self.options.num_frames(self._num_samples) - self._num_frames, self.options.window
+        if count > 0 and len(self._buffer) >= window:  # Kaldi and lhotse mirror the signal at both ends
+            self._buffer = np.concatenate([self._buffer, self._buffer[::-1][:window]])
+        elif count > 0:  # and again, if it is short
+            self._buffer = np.pad(self._buffer, (self.options.lead * self._unpadded, window), mode="symmetric")
+        return self._frames(count)
+
+    def _append(self, samples: np.ndarray) -> None:
         self._num_samples += len(samples)
         self._buffer = np.concatenate([self._buffer, samples * np.float32(self.options.sample_scale)])
         if self._unpadded and len(self._buffer) >= self.options.window:
-            self._buffer, self._unpadded = (
-                np.concatenate([self._buffer[: self.options.lead][::-1], self._buffer]),
-                False,
-            )
-        return self._frames((len(self._buffer) - self.options.window) // self.options.hop + 1)
-
-    def finish(self) -> np.ndarray:
-        count = self.options.num_frames(self._num_samples) - self._num_frames
-        if count > 0:  # Kaldi and lhotse mirror the signal at both ends
-            self._buffer = np.pad(
-                self._buffer, (self.options.lead * self._unpadded, self.options.window), mode="symmetric"
-            )
-        return self._frames(count)
+            self._buffer = np.concatenate([self._buffer[: self.options.lead][::-1], self._buffer])
+            self._unpadded = False
 
     def _frames(self, count: int) -> np.ndarray:
         count, hop = max(count, 0), self.options.hop
@@ -83,6 +87,9 @@ class FbankStream:
 
 
 def fbank_blocks(blocks: Iterable[np.ndarray], options: FbankOptions) -> Iterator[np.ndarray]:
-    stream = FbankStream(options)
-    yield from map(stream.accept, blocks)
-    yield stream.finish()
+    stream, blocks = FbankStream(options), iter(blocks)
+    held = next(blocks, _NOTHING)
+    for block in blocks:
+        yield stream.accept(held)
+        held = block
+    yield stream.finish(held)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.fft
+import scipy
 
 from lhotse_enh.corpus.text import read_lines
 from lhotse_enh.errors import InputError

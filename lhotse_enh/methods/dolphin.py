@@ -69,8 +69,7 @@ class Dolphin:
 
     @property
     def framing(self) -> Framing:
-        """Band gains need less overlap between frames than gains by bin do."""
-        return _sparse(self.model.framing) if self.direct and self.additions else self.model.framing
+        return self.model.framing.sparse if self.direct and self.additions else self.model.framing
 
     def __call__(self, steered: Steered) -> Estimate:
         if self.variant == "vts":
@@ -83,8 +82,7 @@ class Dolphin:
 
         def run(steered: Steered) -> Estimate:
             if past.steps % _PROBED == 0:
-                scores = np.array([location.log_likelihood(steered.stft) for location in locations])
-                past.likelihoods.add(scores, _PROBED * self.step)
+                past.likelihoods.add(self.model.choice.log_likelihoods(steered.stft), _PROBED * self.step)
             past.steps += 1
             return self._run(steered, locations[past.likelihoods.value.argmax()], past)
 
@@ -203,11 +201,6 @@ class Dolphin:
         gains = np.ones_like(bands)
         gains[:usable] = np.exp(-0.5 * vts.compensation(levels, clean, noise, np.zeros_like(levels)))
         return gains
-
-
-@functools.cache
-def _sparse(framing: Framing) -> Framing:
-    return Framing(framing.length, max(framing.shift, 3 * framing.length // 8))
 
 
 def _moments(posteriors: list[np.ndarray], tables: tuple[np.ndarray, np.ndarray], offsets: np.ndarray) -> np.ndarray:

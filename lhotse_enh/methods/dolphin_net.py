@@ -11,13 +11,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from lhotse_enh.dsp import beamformer, compiled, dereverb, floors, maps, mpdr, spatial
-from lhotse_enh.dsp.arrays import as_floats, clear, empty, zeros
-from lhotse_enh.dsp.channels import sum_and_difference
-from lhotse_enh.dsp.compiled import f32, inline, kernel
-from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
+from lhotse_enh.dsp import beamformer, dereverb, floors, maps, mpdr, spatial
+from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.methods import network_maps
 from lhotse_enh.methods.base import MEMORY, RULED_OUT, Estimate, Needs, Steered, Stream
 from lhotse_enh.nn.networks import MaskNetwork
 from lhotse_enh.nn.stage import Past
@@ -33,10 +31,11 @@ _NEAR = 8  # frames either way: a quarter of a second
 _TALKING = 0.03, 0.1  # the target's share of the amplitude near by, from surely silent to talking
 _EVENLY = f32(0.5)  # the weights of the first stage's log odds and of a guide's
 _AGREES = 0.3, 0.7  # the share of a guide's target that the network keeps, from overruled to believed
-_FLOOR = f32(floors.POWER)
 
 
-class Located(NamedTuple):
+class Beamformed(NamedTuple):
+    """What lies between the two stages."""
+
     beam: np.ndarray  # (bins, 2, frames)
     evidence: np.ndarray  # (bins, frames) the location's log odds
     maps: np.ndarray  # (4, bands, frames) the second stage's input
@@ -74,15 +73,15 @@ class DolphinNet:
     def _estimate(
         self, steered: Steered, pasts: Sequence[Past | None], statistics: spatial.Statistics | None
     ) -> Estimate:
-        (first,), state = self.network.prior(self.steered_maps(steered.stft), pasts[0])
+        seen, summed = self.steered_maps(steered.stft)
+        (first,), state = self.network.prior(seen, pasts[0])
         first[:, steered.silent] = RULED_OUT
-        located = self.locate(steered, first, statistics)
-        second = self.network.refine(located.maps, pasts[1], state)[0]
-        beam, logits = located.beam, located.evidence
-        _final_logits(np.stack(final_terms(first, second, located.levels)), beam, self._bands, logits)
+        beam, logits, seen, levels, gain = self.beamform(steered, summed, first, statistics)
+        second = self.network.refine(seen, pasts[1], state)[0]
+        network_maps.final_logits(np.concatenate(final_terms(first, second, levels), 1), beam, self._bands, logits)
         if steered.guide is not None:
             logits = _heeding(steered.guide, logits, beam)
-        least = self._floors(first + second[0], located.levels)
+        least = self._floors(first + second[0], levels)
         if steered.thorough:
             beam = mpdr.beamform(steered.stft, beam, maps.mask_gains(logits, floors.GAIN, 1.0))
             gains = np.maximum(maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT), least)
@@ -90,7 +89,7 @@ class DolphinNet:
             gains = maps.mask_gains(logits, 0.0, 1.0)
             gains *= 1 - least
             gains += least
-        return Estimate(beam, gains, level=located.gain)
+        return Estimate(beam, gains, level=gain)
 
     def _floors(self, logits: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Each frame's least gain, from band log odds and log powers.
@@ -99,19 +98,23 @@ class DolphinNet:
         target is silent there is nothing to spare, and another talker would be transcribed.
         """
         amplitudes = np.exp(f32(0.5) * levels)
-        kept, total = maps.smooth(
-            np.stack([(amplitudes * maps.mask_gains(logits, 0.0, 1.0)).sum(0), amplitudes.sum(0)]), _NEAR
+        kept, total = (
+            np.convolve(each.sum(0), np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR]
+            for each in (amplitudes * maps.mask_gains(logits, 0.0, 1.0), amplitudes)
         )
         return np.interp(kept / total, _TALKING, (self.gain_floor, max(self.speech_floor, self.gain_floor))).astype(f32)
 
     @property
-    def _bands(self) -> Bands:
+    def _bands(self) -> maps.Bands:
         return maps.mel_bands(self.framing.num_bins, self.network.settings.num_bands)
 
-    def steered_maps(self, stft: np.ndarray) -> np.ndarray:
-        return _steered_maps(stft, self._bands)
+    def steered_maps(self, stft: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first stage's input, and the delay-and-sum."""
+        return network_maps.steered_maps(stft, self._bands)
 
-    def locate(self, steered: Steered, first: np.ndarray, statistics: spatial.Statistics | None = None) -> Located:
+    def beamform(
+        self, steered: Steered, summed: np.ndarray, first: np.ndarray, statistics: spatial.Statistics | None = None
+    ) -> Beamformed:
         """From the first stage's band log odds to the second's input. A stream gives its running ``statistics``."""
         stft, prior, weight = steered.stft, maps.spread(first, self._bands), self.network.trust
         tradeoff = _THOROUGH_TRADEOFF if steered.thorough else self.network.tradeoff
@@ -120,12 +123,12 @@ class DolphinNet:
             located = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight, tradeoff)
         else:
             located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP, _HEED)
-        seen, levels = _beam_maps(stft, located.beam, prior, located.evidence, self._bands)
-        return Located(located.beam, located.evidence, seen, levels, beamformer.level_gain(located.covariances))
+        seen = network_maps.beam_maps(summed, located.beam, prior, located.evidence, self._bands)
+        return Beamformed(located.beam, located.evidence, seen[:4], seen[4], beamformer.level_gain(located.covariances))
 
     def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
         """From the first stage alone. The mask's high power leaves out the bands of which it is unsure."""
-        seen = np.stack([self.steered_maps(stft) for stft in stfts])
+        seen = np.stack([self.steered_maps(stft)[0] for stft in stfts])
         masks = np.stack([maps.mask_gains(self.network.prior(each)[0][0], 0.0, 1.0) for each in seen])
         amplitudes = np.exp((seen[:, 0] - 1) / 0.6)  # undoes the scale of the level map
         return np.linalg.norm(amplitudes * masks**2, axis=(1, 2))
@@ -143,86 +146,3 @@ def _heeding(guide: np.ndarray, logits: np.ndarray, beam: np.ndarray) -> np.ndar
     kept = (weights * maps.mask_gains(logits, 0.0, 1.0)).sum() / (weights.sum() + floors.WEIGHT)
     believed = f32(np.interp(kept, _AGREES, (0, 1)))
     return believed * logits + (1 - believed) * guide
-
-
-@inline
-def _log(power: float) -> float:
-    return compiled.log(power + _FLOOR)
-
-
-@kernel
-def _steered_maps(stft: np.ndarray, bands: Bands) -> np.ndarray:
-    """The first stage's input: level, sum against difference, agreement, and level and phase differences."""
-    count, frames = stft.shape[1], stft.shape[3]
-    out, rows, pair = zeros(5, bands.size, frames), empty(5, frames), empty(2, 2, frames)
-    for index in range(len(stft)):
-        sum_and_difference(stft[index], pair)
-        clear(rows[1])
-        for channel in range(count):
-            real, imag = stft[index, channel, 0], stft[index, channel, 1]
-            for t in range(frames):
-                rows[1, t] += (real[t] * real[t] + imag[t] * imag[t]) * f32(1 / count)
-        for t in range(frames):
-            total, on = rows[1, t], pair[0, 0, t] * pair[0, 0, t] + pair[0, 1, t] * pair[0, 1, t]
-            rows[0, t], rows[1, t], rows[2, t] = on, max(total - on, f32(0)), on / (total + _FLOOR)
-        for t in range(frames):
-            rows[3, t] = pair[0, 0, t] * pair[1, 0, t] + pair[0, 1, t] * pair[1, 1, t]
-            rows[4, t] = pair[0, 1, t] * pair[1, 0, t] - pair[0, 0, t] * pair[1, 1, t]
-        for row in range(5):
-            pool_row(rows[row], bands, index, out[row])
-    flat = as_floats(out, 5, bands.size * frames)
-    for t in range(flat.shape[1]):
-        on, off = flat[0, t], flat[1, t] + f32(1e-3) * flat[0, t]
-        scale = f32(2) / compiled.sqrt((on + _FLOOR) * (off + _FLOOR))
-        flat[0, t] = f32(0.3) * _log(on) + f32(1)
-        flat[1, t] = f32(0.6) * (_log(on) - _log(off)) - f32(1)
-        flat[2, t] = f32(4) * flat[2, t] - f32(3)
-        flat[3, t] *= scale
-        flat[4, t] *= scale
-    return out
-
-
-@kernel
-def _beam_maps(
-    stft: np.ndarray, beam: np.ndarray, prior: np.ndarray, evidence: np.ndarray, bands: Bands
-) -> tuple[np.ndarray, np.ndarray]:
-    """The second stage's input (level, the target's share, what the beamformer took, evidence) and the log power."""
-    count, frames = stft.shape[1], stft.shape[3]
-    out, rows, gap = zeros(4, bands.size, frames), empty(3, frames), empty(2, frames)
-    for index in range(len(stft)):
-        for part in range(2):
-            for t in range(frames):
-                gap[part, t] = beam[index, part, t]
-            for channel in range(count):
-                compiled.add_scaled(gap[part], -1 / count, stft[index, channel, part])
-        for t in range(frames):
-            rows[0, t] = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
-            rows[1, t] = rows[0, t] * compiled.sigmoid(prior[index, t] + evidence[index, t])
-        for t in range(frames):
-            rows[2, t] = gap[0, t] * gap[0, t] + gap[1, t] * gap[1, t]
-        for row in range(3):
-            pool_row(rows[row], bands, index, out[row])
-        pool_row(evidence[index], bands, index, out[3])
-    levels = empty(bands.size, frames)
-    flat, level = as_floats(out, 4, bands.size * frames), as_floats(levels)
-    for t in range(len(level)):
-        total = flat[0, t]
-        share = (flat[1, t] + _FLOOR) / (total + f32(2) * _FLOOR)
-        level[t] = _log(total)
-        flat[0, t] = f32(0.3) * level[t] + f32(1)
-        flat[1, t] = f32(0.4) * compiled.log((share + f32(0.01)) / (f32(1.01) - share))
-        flat[2, t] = f32(0.5) * (level[t] - _log(flat[2, t] + f32(1e-3) * total)) - f32(1)
-        flat[3, t] *= f32(0.7)
-    return out, levels
-
-
-@kernel
-def _final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np.ndarray) -> None:
-    """Turn ``evidence`` into offset + weight * evidence + weight * log power, the three being band maps."""
-    rows = empty(3, beam.shape[2])
-    for index in range(len(beam)):
-        for row in range(3):
-            spread_row(terms[row], bands, index, rows[row])
-        for t in range(beam.shape[2]):
-            power = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
-            evidence[index, t] = rows[0, t] + rows[1, t] * evidence[index, t] + rows[2, t] * _log(power)

@@ -35,7 +35,7 @@ class Factorial:
 
     @property
     def framing(self) -> Framing:
-        return self.model.framing
+        return self.model.framing.sparse if self.front_end == "mixture" else self.model.framing
 
     @property
     def needs(self) -> Needs:

@@ -5,17 +5,22 @@ of microphones. A unit vector D of two complex numbers is, up to its phase, a po
 1 - |ξᴴ D|² is a quarter of the squared distance between the points of ξ and D. Everything here works on points.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors
-from lhotse_enh.dsp.arrays import empty
+from lhotse_enh.dsp.arrays import clear, empty, real_lanes
 from lhotse_enh.dsp.channels import sum_and_difference
 from lhotse_enh.dsp.compiled import f32, inline, kernel
+from lhotse_enh.dsp.lanes import LANES
+from lhotse_enh.dsp.transpose import load, store
 
 _MAX_CONCENTRATION = 3000.0
-_PROBE_STRIDE = 24  # choosing among location models looks at one bin in so many
+_PROBES = slice(12, None, 24)  # the bins that choose among location models
 
 
 class Watson(NamedTuple):
@@ -23,27 +28,47 @@ class Watson(NamedTuple):
     centres: np.ndarray  # (bins, components, 3), on the unit sphere; (1, 0, 0) is the steered direction
     concentrations: np.ndarray  # (bins, components), the paper's 1 / η
 
+    def planes(self) -> np.ndarray:
+        """(bins, components, 4): a component's weighted log density at a point p is their product with (1, p)."""
+        kappas, centres = self.concentrations.astype(float), self.centres.astype(float)
+        heights = np.log(self.weights * kappas / -np.expm1(-kappas) + 1e-30) - kappas / 4 * (1 + (centres**2).sum(2))
+        return np.dstack([heights, kappas[..., None] / 2 * centres]).astype(f32)
 
-class Location(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Location:
     """One array in one kind of room. It is ``measured`` if it was fitted to the very array and room."""
 
     speech: Watson
     noise: Watson
     measured: bool
 
+    @cached_property
+    def _planes(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.speech.planes(), self.noise.planes()
+
     def odds(self, stft: np.ndarray, weight: float = 1.0, bias: float = 0.0) -> np.ndarray:
         """``weight`` times the (bins, frames) log odds Q that speech dominates, plus ``bias``."""
-        return _odds(stft, self.speech, self.noise, weight, bias)
+        return _log_densities(stft, *self._planes, False, weight, bias)
 
-    def log_likelihood(self, stft: np.ndarray) -> float:
-        """Of a bin, on average, with the two sources equally likely."""
-        return _log_likelihood(stft, self.speech, self.noise)
+
+class Choice:
+    """Among location models, by a few of the bins."""
+
+    def __init__(self, locations: Sequence[Location]) -> None:
+        self._count = len(locations)
+        self._planes = [np.concatenate([each._planes[source][_PROBES] for each in locations]) for source in range(2)]
+
+    def log_likelihoods(self, stft: np.ndarray) -> np.ndarray:
+        """Each model's, of a bin on average, with the two sources equally likely."""
+        densities = _log_densities(np.concatenate([stft[_PROBES]] * self._count), *self._planes, True, 1.0, np.log(0.5))
+        return densities.reshape(self._count, -1).mean(1)
 
 
 @inline
 def _points(channels: np.ndarray, pair: np.ndarray, out: np.ndarray) -> None:
     """One bin's (channels, 2, frames) to (3, frames)."""
-    sum_and_difference(channels, pair)
+    sum_and_difference(channels, pair[0], pair[1])
     for t in range(out.shape[1]):
         a, b, c, d = pair[0, 0, t], pair[0, 1, t], pair[1, 0, t], pair[1, 1, t]
         on, off = a * a + b * b + f32(1e-3 * floors.POWER), c * c + d * d
@@ -56,12 +81,8 @@ def _points(channels: np.ndarray, pair: np.ndarray, out: np.ndarray) -> None:
 
 
 @inline
-def _add_density(points: np.ndarray, model: Watson, index: int, component: int, out: np.ndarray) -> None:
-    kappa, (x, y, z) = model.concentrations[index, component], model.centres[index, component]
-    height, slope = model.weights[index, component] * kappa / (f32(1) - compiled.exp(-kappa)), f32(-0.25) * kappa
-    for t in range(len(out)):
-        dx, dy, dz = points[0, t] - x, points[1, t] - y, points[2, t] - z
-        out[t] += height * compiled.exp(slope * (dx * dx + dy * dy + dz * dz))
+def _density(planes: np.ndarray, k: int, x: Any, y: Any, z: Any) -> Any:
+    return compiled.exp(planes[k, 0] + planes[k, 1] * x + planes[k, 2] * y + planes[k, 3] * z)
 
 
 @kernel
@@ -73,66 +94,54 @@ def points(stft: np.ndarray) -> np.ndarray:
     return out
 
 
-@inline
-def _densities(here: np.ndarray, speech: Watson, noise: Watson, index: int, out: np.ndarray) -> None:
-    for t in range(out.shape[1]):
-        out[0, t] = out[1, t] = floors.DENSITY
-    for component in range(speech.weights.shape[1]):
-        _add_density(here, speech, index, component, out[0])
-    for component in range(noise.weights.shape[1]):
-        _add_density(here, noise, index, component, out[1])
-
-
 @kernel
-def _odds(stft: np.ndarray, speech: Watson, noise: Watson, weight: float, bias: float) -> np.ndarray:
+def _log_densities(
+    stft: np.ndarray, all_speech: np.ndarray, all_noise: np.ndarray, summed: bool, weight: float, bias: float
+) -> np.ndarray:
+    """``bias`` plus ``weight`` times the log of the two densities' ratio or, if ``summed``, of their sum."""
     frames = stft.shape[3]
-    out = empty(len(stft), frames)
-    pair, here, densities = empty(2, 2, frames), empty(3, frames), empty(2, frames)
-    for index in range(len(stft)):
-        _points(stft[index], pair, here)
-        _densities(here, speech, noise, index, densities)
+    channels, pair, here = real_lanes(stft.shape[1], 2, frames), real_lanes(2, 2, frames), real_lanes(3, frames)
+    speech, noise = real_lanes(all_speech.shape[1], 4), real_lanes(all_noise.shape[1], 4)
+    row, out = real_lanes(frames), empty(len(stft), frames)
+    for first in range(0, len(stft), LANES):
+        load(stft, first, channels)
+        load(all_speech, first, speech)
+        load(all_noise, first, noise)
+        _points(channels, pair, here)
         for t in range(frames):
-            out[index, t] = f32(weight) * compiled.log(densities[0, t] / densities[1, t]) + f32(bias)
+            x, y, z = here[0, t], here[1, t], here[2, t]
+            ours = theirs = floors.DENSITY
+            for component in range(len(speech)):
+                ours += _density(speech, component, x, y, z)
+            for component in range(len(noise)):
+                theirs += _density(noise, component, x, y, z)
+            row[t] = ours + theirs if summed else ours / theirs
+        for t in range(frames):
+            row[t] = weight * compiled.log(row[t]) + bias
+        store(row, out, first)
     return out
 
 
 @kernel
-def _log_likelihood(stft: np.ndarray, speech: Watson, noise: Watson) -> float:
-    frames, total, probes = stft.shape[3], 0.0, range(_PROBE_STRIDE // 2, len(stft), _PROBE_STRIDE)
-    pair, here, densities = empty(2, 2, frames), empty(3, frames), empty(2, frames)
-    for index in probes:
-        _points(stft[index], pair, here)
-        _densities(here, speech, noise, index, densities)
-        row = f32(0)
-        for t in range(frames):
-            row += compiled.log(f32(0.5) * (densities[0, t] + densities[1, t]))
-        total += float(row)
-    return total / (len(probes) * frames)
-
-
-@kernel
-def _statistics(data: np.ndarray, weights: np.ndarray, model: Watson) -> np.ndarray:
+def _statistics(data: np.ndarray, weights: np.ndarray, planes: np.ndarray) -> np.ndarray:
     """(bins, components, 4): each component's count, and the sum of its points."""
-    components, frames = model.weights.shape[1], data.shape[2]
-    sums, shares, scale = (
-        np.empty((len(data), components, 4)),
-        empty(components, frames),
-        empty(frames),
-    )
+    components, frames = planes.shape[1], data.shape[2]
+    sums, shares, totals = empty(len(data), components, 4), empty(components, frames), empty(frames)
     for index in range(len(data)):
-        shares[:] = 0
-        scale[:] = 1e-20
+        here, own = data[index], planes[index]
+        clear(totals)
         for component in range(components):
-            _add_density(data[index], model, index, component, shares[component])
-            compiled.add_scaled(scale, 1, shares[component])
+            for t in range(frames):
+                shares[component, t] = _density(own, component, here[0, t], here[1, t], here[2, t])
+            compiled.add_scaled(totals, 1, shares[component])
         for component in range(components):
             count = f32(0)
             for t in range(frames):
-                shares[component, t] *= weights[index, t] / scale[t]
+                shares[component, t] *= weights[index, t] / totals[t]
                 count += shares[component, t]
             sums[index, component, 0] = count
             for axis in range(3):
-                sums[index, component, 1 + axis] = compiled.dot(shares[component], data[index, axis])
+                sums[index, component, 1 + axis] = compiled.dot(shares[component], here[axis])
     return sums
 
 
@@ -144,7 +153,7 @@ def fit_watson(data: np.ndarray, weights: np.ndarray, start: Watson, iterations:
     anchor = 4 * start.weights[..., None] * np.dstack([np.ones_like(lengths), start.centres * lengths[..., None]])
     model = start
     for _ in range(iterations):
-        sums = _statistics(data, weights, model) + anchor
+        sums = _statistics(data, weights, model.planes()) + anchor
         counts, lengths = sums[..., 0] + 1e-9, np.linalg.norm(sums[..., 1:], axis=-1) + 1e-12
         concentrations = np.interp((1 - lengths / counts) / 2, spreads, grid)
         parts = counts / counts.sum(1, keepdims=True), sums[..., 1:] / lengths[..., None], concentrations

@@ -55,6 +55,15 @@ def _pair_products(builder: Any, a: Any, b: Any) -> Any:
     return builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
 
 
+def _prefetch(builder: Any, vectors: Any) -> None:
+    """Ask for the weights of one pair of inputs. A network outgrows the cache, and this way no product waits for it."""
+    byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for line in range(0, 4 * _COLUMNS, 64):
+        builder.call(function, [builder.gep(builder.bitcast(vectors, byte), [word(line)]), word(0), word(2), word(1)])
+
+
 def _block_product(num_rows: int) -> Any:
     """A function of (rows, inputs) and one block's weights, which writes their (rows, outputs) float32 product."""
 
@@ -72,6 +81,7 @@ def _block_product(num_rows: int) -> Any:
             return builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index])
 
         with cgutils.for_range(builder, length) as loop:
+            _prefetch(builder, place(weights, _PAIRS, builder.add(loop.index, length), number(_VECTORS), number(0)))
             for (row, vector), total in sums.items():
                 pair = builder.load(place(rows, _PAIRS.element, number(row), length, loop.index))
                 factors = builder.load(place(weights, _PAIRS, loop.index, number(_VECTORS), number(vector)), align=4)

@@ -26,6 +26,7 @@ BATCH_SECONDS = {"cpu": 40, "cuda": 600}
 @click.option("--part", type=click.Choice(list(PARTS)), default="network", show_default=True)
 @click.option("--live", is_flag=True, help="Train for a stream, and write WORK/live-PART.npz.")
 @click.option("--start", default="bundled", show_default=True, help="The first weights: bundled, new, or a file.")
+@click.option("--teacher", help="Learn from this network's output on whole mixtures: bundled, or a file.")
 @click.option("--runs", type=click.IntRange(1), default=1, show_default=True, help="Each on newly drawn data.")
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), default=60.0, show_default=True, help="Of one run.")
 @click.option("--rate", type=float, help="The first learning rate; it falls to 0.  [default: by --start and device]")
@@ -37,6 +38,7 @@ def main(
     part: str,
     live: bool,
     start: str,
+    teacher: str | None,
     runs: int,
     minutes: float,
     rate: float | None,
@@ -46,6 +48,9 @@ def main(
 ) -> list[str]:
     """Write WORK/PART.npz, for --model. A run that has finished is not done again."""
     kind, settings = PARTS[part]
+    if teacher and kind is not MaskNetwork:
+        raise click.UsageError("Only --part network takes a --teacher.")
+    master = MaskNetwork.load(None if teacher == "bundled" else teacher) if teacher else None
     device, jobs = "cuda" if torch.cuda.is_available() else "cpu", torch.get_num_threads()
     torch.manual_seed(0)
     network = kind(settings) if start == "new" else kind.load(None if start == "bundled" else start)
@@ -53,7 +58,7 @@ def main(
     voices = [corpora.split(corpora.load(path, hours / len(speech), True), path) for path in speech]
     sounds = [corpora.split(corpora.load(path, hours / len(noise), False), path) for path in noise]
     heard = [audio for each in (*voices, *sounds) for audio in each.training]
-    weights = (each.detach().numpy() for each in network.parameters())
+    weights = (each.detach().numpy() for module in (network, master) if module for each in module.parameters())
     key, name, rows = digest(*heard, *weights, rate, clips, minutes, runs), f"live-{part}" if live else part, []
 
     def bank(side: int, size: int, seed: int) -> banks.Banks:
@@ -66,7 +71,7 @@ def main(
             data, held_out = bank(0, clips, run + 1), bank(1, max(8, clips // 16), 0)
             rates = rate * (1 - run / runs), rate * (1 - (run + 1) / runs)
             path = folder / "weights.npz"
-            return train(network, live, data, held_out, path, minutes, BATCH_SECONDS[device], rates, run + 1)
+            return train(network, live, data, held_out, path, minutes, BATCH_SECONDS[device], rates, run + 1, master)
 
         folder, (before, after, steps) = stage(work / "network", f"{name}-{run}", key, go)
         network = kind.load(shutil.copy(folder / "weights.npz", work / f"{name}.npz"))

@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lhotse_enh.analysis.presence import scaled_levels
 from lhotse_enh.dsp import dereverb, floors, mel, spatial
 from lhotse_enh.dsp.conditioning import LEVEL_MEMORY, Conditioner
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.methods.base import Steered
-from lhotse_enh.methods.dolphin_net import STEP, DolphinNet, final_terms
+from lhotse_enh.methods.dolphin_net import STEP, Beamformed, DolphinNet, final_terms
 from lhotse_enh.nn.stage import STACK
 from recipes.common.judges import precision
 from recipes.network.context import WHOLE, Context, Past
@@ -83,37 +84,54 @@ def enhance(network: MaskNetwork, mixtures: Tensor, live: bool, chances: Tensor)
     def stacked(arrays: Iterable[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.stack(list(arrays))).to(mixtures.device)
 
-    def locate(steered: Steered, first: np.ndarray) -> tuple:
-        return method.locate(steered, first, spatial.new_statistics(*steered.stft.shape[:2]) if live else None)
+    def beamform(steered: Steered, summed: np.ndarray, first: np.ndarray) -> Beamformed:
+        statistics = spatial.new_statistics(*steered.stft.shape[:2]) if live else None
+        return method.beamform(steered, summed, first, statistics)
 
     method, context = DolphinNet(network, 0.0, None, True, 0.0), Past(STEP // STACK) if live else WHOLE
     heard = _each(functools.partial(_heard, method, live), mixtures.cpu().numpy(), chances.tolist())
     steered, levels = [each for each, _ in heard], stacked(each for _, each in heard)[:, None]
-    seen = stacked(_each(method.steered_maps, (each.stft for each in steered)))
-    first, state = _run(network.prior, seen, 0.0, context)
+    inputs, sums = zip(*_each(method.steered_maps, (each.stft for each in steered)), strict=True)
+    first, state = _run(network.prior, stacked(inputs), 0.0, context)
     first = first[:, 0]
-    located = _each(locate, steered, first.detach().contiguous().cpu().numpy())
+    located = _each(beamform, steered, sums, first.detach().contiguous().cpu().numpy())
     beam, evidence, seen, band_levels = (stacked(each[part] for each in located) for part in range(4))
     second = _run(network.refine, seen, state, context)[0]
     spread = _bands(beam.shape[1], network.settings.num_bands, mixtures.device)[1]
     offset, trust, peaks = (spread @ term for term in final_terms(first, second.transpose(0, 1), band_levels))
     gains = levels * torch.sigmoid(offset + trust * evidence + peaks * (beam.square().sum(2) + floors.POWER).log())
-    summed = levels * torch.complex(*stacked(each.stft.mean(1) for each in steered).unbind(2))
+    summed = levels * torch.complex(*stacked(sums).unbind(2))
     return torch.complex(beam[:, :, 0] * gains, beam[:, :, 1] * gains), first, summed
 
 
-def _mask_loss(logits: Tensor, wanted: Tensor, rest: Tensor, pool: Tensor) -> Tensor:
+def _true_mask(wanted: Tensor, rest: Tensor, pool: Tensor) -> tuple[Tensor, Tensor]:
+    """The wanted share of each band, and the band's weight in a loss."""
     wanted, rest = pool @ _power(wanted), pool @ _power(rest)
     total = wanted + rest + floors.POWER
-    return torch.nn.functional.binary_cross_entropy_with_logits(logits, wanted / total, total**0.15)
+    return wanted / total, total**0.15
 
 
-def mask_loss(network: MaskNetwork, batch: Batch, live: bool) -> tuple[Tensor, Tensor]:
-    """The loss to train on, and its part that compares designs: compressed band power at a recogniser's resolution."""
+def mask_loss(
+    network: MaskNetwork, batch: Batch, live: bool, teacher: MaskNetwork | None = None
+) -> tuple[Tensor, Tensor]:
+    """The loss to train on, and its part that compares designs: compressed band power at a recogniser's resolution.
+
+    A ``teacher`` hears each mixture whole, and its output stands in for the target. That leaves out what no network
+    can know, which is most of the gradient's noise.
+    """
     framing, device = (network.framing.length, network.framing.shift), batch.mixture.device
     enhanced, first, summed = enhance(network, batch.mixture, live, batch.chances)
-    audio = torch.istft(enhanced, *framing, window=_window(framing[0], device))
-    heard, wanted = stft(audio, 512, 160), stft(batch.target[:, : audio.shape[1]], 512, 160)
+    synthesise = functools.partial(
+        torch.istft, n_fft=framing[0], hop_length=framing[1], window=_window(framing[0], device)
+    )
+    audio, target = synthesise(enhanced), batch.target
+    spectra = stft(target, *framing)[..., : first.shape[-1]]
+    mask, weights = _true_mask(spectra, summed - spectra, _bands(spectra.shape[1], first.shape[1], device)[0])
+    if teacher is not None:
+        with torch.no_grad():
+            taught, odds, _ = enhance(teacher, batch.mixture, False, batch.chances)
+        target, mask = synthesise(taught), odds.sigmoid()
+    heard, wanted = stft(audio, 512, 160), stft(target[:, : audio.shape[1]], 512, 160)
     level = _power(wanted).mean((1, 2), keepdim=True) + 0.02
     heard_power, wanted_power = _power(heard) / level + 1e-5, _power(wanted) / level + 1e-5
     pool = _bands(257, 64, device)[0]
@@ -125,8 +143,7 @@ def mask_loss(network: MaskNetwork, batch: Batch, live: bool) -> tuple[Tensor, T
     phases = (_power(heard * (ours * heard_power.rsqrt()) - wanted * (theirs * wanted_power.rsqrt())) / level).mean(
         (1, 2)
     )
-    target = stft(batch.target, *framing)[..., : first.shape[-1]]
-    prior = _mask_loss(first, target, summed - target, _bands(target.shape[1], first.shape[1], device)[0])
+    prior = binary_cross_entropy_with_logits(first, mask, weights)
     return (bands + 0.5 * bins + 0.15 * phases + 1e-3).sqrt().mean() + 0.1 * prior, bands.sqrt().mean()
 
 
@@ -141,5 +158,5 @@ def presence_loss(network: PresenceNetwork, batch: Batch, live: bool) -> tuple[T
         powers = torch.cat([step / (mean.add(step.mean((1, 2), keepdim=True)) + 1e-20) for step in steps], 2)
     levels = scaled_levels((pool @ powers + floors.POWER).log())
     logits = _run(network.stage, levels[:, None], 0.0, Past(STEP // STACK) if live else WHOLE)[0][:, 0]
-    loss = _mask_loss(logits, talkers, spectra[:, 0] - talkers, pool)
+    loss = binary_cross_entropy_with_logits(logits, *_true_mask(talkers, spectra[:, 0] - talkers, pool))
     return loss, loss

@@ -33,12 +33,15 @@ def train(
     batch_seconds: float,
     rates: tuple[float, float],
     seed: int,
+    teacher: MaskNetwork | None = None,
 ) -> tuple[float, float, int]:
     """Train for ``minutes`` while the learning rate falls between ``rates``, saving to ``path`` now and then.
 
-    Returns the held-out loss before and after, and the number of steps.
+    Returns the held-out loss before and after, which is against the true target even with a ``teacher``, and
+    the number of steps.
     """
     loss_of = partial(losses.mask_loss if isinstance(network, MaskNetwork) else losses.presence_loss, live=live)
+    lesson = loss_of if teacher is None else partial(loss_of, teacher=teacher.to(banks.speech.device))
     network = network.to(banks.speech.device)
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
@@ -59,7 +62,7 @@ def train(
         step += 1
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = min(1, step / 100) * (rates[0] + (rates[1] - rates[0]) * progress)
-        loss, figure = loss_of(network, _draw(rng, banks, batch_seconds))
+        loss, figure = lesson(network, _draw(rng, banks, batch_seconds))
         network.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5).isfinite():
