@@ -14,6 +14,8 @@ from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 _BANDS = slice(*np.searchsorted(BAND_HERTZ, (100, 900)))
+_WIDE = slice(*np.searchsorted(BAND_HERTZ, (100, 5000)))
+_UNLIKE = 12.0  # dB, on average over those bands; an array's microphones stay within 8 of each other
 STEP = 13.0  # dB; a head's shadow moves the level less
 _GAP = 30.0  # dB; so large a step counts even if it lasts one frame
 _SILENT = -65.0  # dB at unit level
@@ -45,6 +47,13 @@ def periods(block: Block) -> list[Period]:
 def low_levels(band_powers: np.ndarray) -> np.ndarray:
     """(microphones, frames), in dB."""
     return 10 * np.log10(band_powers[:, _BANDS] + np.float32(floors.POWER)).mean(1)
+
+
+def stand_out(band_powers: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Flags those of an array's microphones whose few frames are far off in level, or hold another sound altogether."""
+    levels = 10 * np.log10(band_powers[:, _WIDE] + np.float32(floors.POWER)) + 20 * np.log10(abs(gains))[:, None, None]
+    gaps = levels - (_middle(levels, 0) if len(levels) > 2 else levels[::-1])
+    return (abs(gaps[:, : _BANDS.stop - _BANDS.start].mean((1, 2))) > STEP) | (abs(gaps).mean((1, 2)) > _UNLIKE)
 
 
 def _changes(block: Block) -> np.ndarray:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-import soxr
 import scipy
+import soxr
 
 from lhotse_enh.audio.block import Block
 from lhotse_enh.audio.reading import Reader

@@ -33,7 +33,7 @@ class Choice:
 
 
 class Watch:
-    """Judges the microphones as speech comes in, and leaves one out at once if its level jumps."""
+    """Judges the microphones as speech comes in, and leaves one out at once if its sound stands out."""
 
     def __init__(self, num_channels: int) -> None:
         self._verdict = microphones.Verdict([untouched(num_channels)], {})
@@ -47,25 +47,27 @@ class Watch:
 
     def update(self, powers: np.ndarray, now: int, recent: Callable[[], np.ndarray]) -> None:
         """With all channels' band powers up to position ``now``. ``recent`` reads the last ``WINDOW`` samples."""
-        levels, faults = changes.low_levels(powers).mean(1), self._verdict.faults
-        risen = bool(faults) and levels[list(faults)].max() > np.delete(levels, list(faults)).max() + changes.STEP
-        revived = risen and (now >= self._judged + _SOONEST or faults[int(levels.argmax())] == microphones.DEAD)
-        sure = self._speech >= _SPEECH or revived
+        sure = self._speech >= _SPEECH or self._revived(powers, now)
         if judged := sure or now >= self._judged + min(_LATEST, self._judged + _SOONEST):
             block = Block.of(recent())
-            verdict = microphones.inspect(block, slice(0, len(block.centres)), np.arange(len(levels)))
+            verdict = microphones.inspect(block, slice(0, len(block.centres)), np.arange(len(powers)))
             self._verdict = verdict if sure or len(verdict.arrays) == 1 else self._verdict
             self._speech, self._judged = 0, now
             for row, reason in sorted(self._verdict.faults.items() - self._reported):
                 logger.warning("Leaving out channel %d from %.1f s: %s.", row, now / SAMPLING_RATE, reason)
                 self._reported.add((row, reason))
         lead = self._lead
-        offsets = levels[lead.channels] + 20 * np.log10(np.abs(lead.gains))
-        if np.ptp(offsets) > changes.STEP:
-            jumped = np.abs(offsets - (np.median(offsets) if len(offsets) > 2 else offsets[::-1])) > changes.STEP
-            self._doubted[lead.channels[jumped]] = now + WINDOW
+        self._doubted[lead.channels[changes.stand_out(powers[lead.channels], lead.gains)]] = now + WINDOW
         if judged or self.choice.summed or self._doubted.max() >= now - FRAME * powers.shape[2]:
             self.choice = self._choose(now, recent)
+
+    def _revived(self, powers: np.ndarray, now: int) -> bool:
+        """Whether a microphone that was left out has become far louder than those in use."""
+        if not (faults := self._verdict.faults):
+            return False
+        levels = changes.low_levels(powers).mean(1)
+        risen = levels[list(faults)].max() > np.delete(levels, list(faults)).max() + changes.STEP
+        return risen and (now >= self._judged + _SOONEST or faults[int(levels.argmax())] == microphones.DEAD)
 
     @property
     def _lead(self) -> Repair:

@@ -17,7 +17,13 @@ from lhotse_enh.dsp.pipeline import Pipeline
 
 f32 = np.float32
 
-_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "pipeline_class": Pipeline}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": True,
+    "error_model": "numpy",
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
+}
 _HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
 intrinsic: Any = numba.extending.intrinsic
 # For kernels alone to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,

@@ -33,9 +33,10 @@ def posteriors(stft: np.ndarray, active: np.ndarray) -> np.ndarray:
     masks, shapes = np.empty((bins, len(active), frames), f32), np.zeros((bins, len(active), count * count), f32)
     shapes[..., :: count + 1] = 1  # so that the first pass tells no class from another
     priors = np.repeat(allowed[:, None], _PRIOR_BANDS, 1)
-    for _ in range(1 + (_ROUNDS if (active[0] & ~active[1:-1].any(0)).sum() >= _ALONE else _HARD_ROUNDS)):
-        _em_step(stft, priors, spreading, masks, shapes)
+    _em_step(stft, priors, spreading, masks, shapes)
+    for _ in range(_ROUNDS if (active[0] & ~active[1:-1].any(0)).sum() >= _ALONE else _HARD_ROUNDS):
         priors = (pooling @ masks.swapaxes(0, 1) + f32(_LEAST_PRIOR)) * allowed[:, None]
+        _em_step(stft, priors, spreading, masks, shapes)
     return masks.swapaxes(0, 1)
 
 

@@ -16,6 +16,7 @@ from lhotse_enh.dsp.transpose import load, store
 
 MAX_EVIDENCE = 8.0  # log odds
 MEMORY = 250.0, 120.0  # frames after which each class's statistics in a stream count 1 / e; noise changes sooner
+_HEED = 0.4  # the evidence's weight in the masks of a stream's covariances
 _NO_KNOWLEDGE = 0.5  # a stream's shapes start as so many frames from no direction
 
 
@@ -35,31 +36,30 @@ class Located(NamedTuple):
 def locate(stft: np.ndarray, prior: np.ndarray, rounds: int, evidence_weight: float, tradeoff: float) -> Located:
     """Fit both sources' location models to a steered STFT, given ``prior`` log odds that the target dominates.
 
-    Each round weighs frames by M² and (1 - M)², for M the posterior so far. A ``tradeoff`` of 0 asks for the evidence
-    alone.
+    Each round weighs frames by M² and (1 - M)², for M the posterior so far.
     """
     located = _blank(stft, np.empty((len(stft), 2, stft.shape[1] ** 2), f32))
     _fit(stft, prior, rounds, evidence_weight, tradeoff, *located)
     return located
 
 
+def evidence(stft: np.ndarray, prior: np.ndarray, evidence_weight: float) -> np.ndarray:
+    """That of one round of ``locate``, without the work for a beam."""
+    found, nothing = np.empty_like(prior), np.empty((0, 0, 0), f32)
+    _fit(stft, prior, 1, evidence_weight, 1.0, found, nothing, nothing)
+    return found
+
+
 def follow(
-    stft: np.ndarray,
-    prior: np.ndarray,
-    evidence_weight: float,
-    tradeoff: float,
-    statistics: Statistics,
-    step: int,
-    heed: tuple[float, float],
+    stft: np.ndarray, prior: np.ndarray, evidence_weight: float, tradeoff: float, statistics: Statistics, step: int
 ) -> Located:
     """``locate`` for a stream, which moves its ``statistics`` on.
 
     Each ``step`` frames are judged by the shapes so far. They then join the statistics, which give their beam.
-    ``heed`` is the evidence's weight in the masks of the shapes and of the covariances. On their own evidence, shapes
-    can put a wrong prior right, but a class that began on the wrong source keeps it.
+    The shapes learn from the prior alone: on their own evidence, a class that began on the wrong source would keep it.
     """
     located = _blank(stft, statistics.covariances)
-    _follow(stft, prior, step, evidence_weight, tradeoff, heed, statistics.shapes, *located)
+    _follow(stft, prior, step, evidence_weight, tradeoff, statistics.shapes, *located)
     return located
 
 
@@ -149,10 +149,10 @@ def _fit(
                 elif not done:  # with no shapes yet, both forms are the frame's power
                     for t in range(chunk):
                         forms[REST, t] = forms[TARGET, t]
-                if done < rounds or tradeoff:
+                if done < rounds or len(beams):
                     _accumulate(products, prior[now], evidence[now], 1.0, forms, weights, sums)
         store(evidence, evidences, first)
-        if tradeoff:
+        if len(beams):
             beam_of(channels, sums, tradeoff, work, beam)
             store(beam, beams, first)
             store(sums, covariances, first)
@@ -165,7 +165,6 @@ def _follow(
     step: int,
     weight: float,
     tradeoff: float,
-    heed: tuple[float, float],
     all_shapes: np.ndarray,
     evidences: np.ndarray,
     beams: np.ndarray,
@@ -190,10 +189,10 @@ def _follow(
                 for k in range(size):
                     shapes[source, k] *= 1 - step / MEMORY[source]
                     covariances[source, k] *= 1 - step / MEMORY[source]
-            _accumulate(products, prior[now], evidence[now], heed[0], forms, weights, shapes)
+            _accumulate(products, prior[now], evidence[now], 0.0, forms, weights, shapes)
             for t in range(step):
                 forms[TARGET, t] = forms[REST, t] = 1
-            _accumulate(products, prior[now], evidence[now], heed[1], forms, weights, covariances)
+            _accumulate(products, prior[now], evidence[now], _HEED, forms, weights, covariances)
             beam_of(channels[:, :, now], covariances, tradeoff, work, beam[:, now])
         store(evidence, evidences, first)
         store(beam, beams, first)

@@ -18,13 +18,14 @@ _SPOKEN = 2 * SYLLABLE  # kept frames after which a given target is known to tal
 class LiveGuarantee:
     """Listens to some microphones, and holds the output against their speech."""
 
+    _newest: tuple[np.ndarray, np.ndarray]  # the rows that were last heard, and their band powers
+
     def __init__(self) -> None:
         self._listener = LivePresence()
         self._presence: Presence | None = None  # of the last frames
         self._end = self._checked = 0  # the positions up to which frames have been heard, and counted
         self._owed = self._kept = 0  # frames: lost less kept, of late; and kept of the target, ever
         self._rescuing = False
-        self._newest = np.zeros(1, int), np.zeros((1, NUM_BANDS, 1), f32)  # the rows, and their band powers
 
     def hear(self, powers: np.ndarray, level: float, microphones: Repair, end: int) -> Presence:
         """With all channels' next (channels, bands, frames) powers, which had that ``level`` and reach to ``end``."""

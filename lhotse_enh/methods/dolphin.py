@@ -21,7 +21,6 @@ from lhotse_enh.models.watson import Location
 
 _DETAIL = 128  # mel bands on which a soft posterior's full-resolution moments are kept; the low ones are single bins
 _PROBED = 4  # a stream tries the location models on one step in so many
-_HEED = 1.0, 1.0  # see spatial.follow; when a microphone fails, the fixed location models alone would lose speech
 _QUIETEST = 0.2  # the share of frames from which VTS takes its noise
 
 
@@ -109,7 +108,7 @@ class Dolphin:
         if past is None:
             located = spatial.locate(stft, prior, 1, weight, beamformer.TRADEOFF)
         else:
-            located = spatial.follow(stft, prior, weight, beamformer.TRADEOFF, past.statistics, self.step, _HEED)
+            located = spatial.follow(stft, prior, weight, beamformer.TRADEOFF, past.statistics, self.step)
         evidence, beam, _ = located
         logits = np.add(logits, evidence, out=evidence)
         if len(gains) < len(beam):

@@ -24,7 +24,6 @@ Maps = TypeVar("Maps", np.ndarray, Tensor)
 
 STEP = 4  # frames of a stream that are taken together; one more pair would put the output over 250 ms behind
 _ROUNDS = 2  # of the location fit, as in training
-_HEED = 0.0, 0.4  # see spatial.follow; in a stream the network is the surer guide
 _THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
 _THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
 _NEAR = 8  # frames either way: a quarter of a second
@@ -122,7 +121,7 @@ class DolphinNet:
             start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
             located = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight, tradeoff)
         else:
-            located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP, _HEED)
+            located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
         seen = network_maps.beam_maps(summed, located.beam, prior, located.evidence, self._bands)
         return Beamformed(located.beam, located.evidence, seen[:4], seen[4], beamformer.level_gain(located.covariances))
 

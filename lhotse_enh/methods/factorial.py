@@ -79,12 +79,9 @@ class Factorial:
         evidence -= 0.5 * evidence.mean(1, keepdims=True)
         if steered.interferer is not None:
             add_contrast(stft, self.framing.alignment(steered.interferer), _CONTRAST, evidence)
-        for tradeoff in (0.0, beamformer.TRADEOFF):  # only the last round needs a beam
-            votes = maps.pool(evidence, bands)
-            votes = 2 * (votes + votes.mean(0)) - _CAUTION
-            votes[:, steered.silent] = RULED_OUT
-            prior = maps.spread(votes, bands)
-            evidence, beam, _ = located = spatial.locate(stft, prior, 1, _EVIDENCE_WEIGHT, tradeoff)
+        evidence = spatial.evidence(stft, self._vote(evidence, steered.silent), _EVIDENCE_WEIGHT)
+        prior = self._vote(evidence, steered.silent)
+        evidence, beam, _ = located = spatial.locate(stft, prior, 1, _EVIDENCE_WEIGHT, beamformer.TRADEOFF)
         evidence *= 1.8
         logits = np.add(prior, evidence, out=prior)
         kept, rest = maps.pool_split(maps.power(beam), logits, bands)
@@ -92,6 +89,13 @@ class Factorial:
         surest = (kept + rest) * density**8 + f32(floors.POWER)  # these bands must come out at their own level
         level = beamformer.level_gain(located.covariances) / max(np.average(density, weights=surest), 0.4) ** 0.5
         return beam, maps.mask_gains(logits, floors.GAIN, 0.5), density, float(level)
+
+    def _vote(self, evidence: np.ndarray, silent: np.ndarray) -> np.ndarray:
+        """Each bin's prior log odds, from the evidence of its band and of its whole frame."""
+        votes = maps.pool(evidence, self.model.bands)
+        votes = 2 * (votes + votes.mean(0)) - _CAUTION
+        votes[:, silent] = RULED_OUT
+        return maps.spread(votes, self.model.bands)
 
     def _shifts(self, levels: np.ndarray, density: np.ndarray, clear: np.ndarray, silent: np.ndarray) -> np.ndarray:
         """g for (bands, frames) log powers, with the channel bias and the residual noise taken from them."""

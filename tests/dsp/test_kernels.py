@@ -12,7 +12,6 @@ from lhotse_enh.dsp import beamformer, compiled, floors, logmax, maps, mel, spat
 from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.dsp.transpose import transpose
-from lhotse_enh.methods import dolphin_net
 from lhotse_enh.models.gmm import Gmm
 from tests.reference import equations
 
@@ -147,12 +146,10 @@ def test_location_fit_in_a_stream(count):
     spectra, prior = random_spectra(rng, count, 48, 3), rng.normal(0, 2, (3, 48)).astype(f32)
     statistics = spatial.new_statistics(3, count)
     start = unpack(statistics.shapes[0]).astype(complex)
-    evidence, beam, _ = spatial.follow(
-        equations.to_stft(spectra), prior, 0.2 * np.sqrt(count - 1), 2.0, statistics, 4, (0.7, 0.4)
-    )
+    evidence, beam, _ = spatial.follow(equations.to_stft(spectra), prior, 0.2 * np.sqrt(count - 1), 2.0, statistics, 4)
     for k in range(3):
         wanted, covariances = equations.running_location_fit(
-            spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING, (0.7, 0.4)
+            spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING, (0.0, spatial._HEED)
         )
         np.testing.assert_allclose(evidence[k], wanted, atol=2e-3)
         np.testing.assert_allclose(unpack(statistics.covariances[k]), covariances, rtol=2e-3, atol=2e-3)
@@ -169,7 +166,7 @@ def test_a_stream_gets_over_a_wrong_start(count):
     prior = np.tile(np.where(talking | (time < 16), f32(2), f32(-2)), (8, 1))  # at first it takes the noise for speech
     prior[:, :16] = 8
     statistics = spatial.new_statistics(8, count)
-    evidence = spatial.follow(equations.to_stft(spectra), prior, 1.2, 2.0, statistics, 4, dolphin_net._HEED).evidence
+    evidence = spatial.follow(equations.to_stft(spectra), prior, 1.2, 2.0, statistics, 4).evidence
     assert ((prior + evidence > 0) == talking)[:, 200:].mean() > 0.97
 
 

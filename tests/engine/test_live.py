@@ -23,6 +23,13 @@ def test_a_microphone_that_returns_is_heard_before_it_is_judged(kind):
 
 
 @each_kind
+@pytest.mark.parametrize("start", [0.79, 1.32, 3.56])
+def test_a_microphone_that_turns_to_hiss_does_not_hide_the_speech(kind, start):
+    audio, talker = alone(2)
+    assert lost(stream(kind, broken(audio, 1, "hiss", start, 6))[1], talker) <= 0.05  # two frames
+
+
+@each_kind
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(mishaps())
 def test_a_lone_talker_outlasts_random_faults(kind, mishap):
