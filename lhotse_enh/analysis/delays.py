@@ -18,7 +18,8 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 LAG_STEP = 1 / (4 * SAMPLING_RATE)
 ZERO_LAG = round(MAX_DELAY / LAG_STEP)
 LAGS = LAG_STEP * np.arange(-ZERO_LAG, ZERO_LAG + 1)  # seconds
-COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
+_COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
+_INVERTED = 1.2  # a trough so many times deeper than the peak is high shows an inverted microphone
 _ANCHORS = 8  # in a larger array each microphone is paired with so many, which keeps the time linear
 _SWEEPS = 3  # through the microphones; the delays rarely move after the second
 
@@ -68,6 +69,11 @@ def pair_csp(spectra: np.ndarray, weights: np.ndarray, groups: np.ndarray, num_g
 def peak(csp: np.ndarray, count: int) -> tuple[np.ndarray, float]:
     """The indices into ``LAGS`` of ``count`` microphones that fit their (pairs, lags) CSP best, and its mean there."""
     return _search(np.stack([csp, csp[:, ::-1]]), _pairs(count), count)
+
+
+def is_direction(csp: np.ndarray, top: float, weight: float) -> bool:
+    """Whether the ``peak`` of (pairs, lags) CSP, from bins of so much ``weight`` in all, is a source's."""
+    return top > _COHERENT * weight and bool((-csp.min(1) < _INVERTED * csp.max(1)).all())
 
 
 def height(csp: np.ndarray, lags: np.ndarray) -> float:

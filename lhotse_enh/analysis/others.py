@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lhotse_enh.analysis.delays import COHERENT, LAGS, locate
+from lhotse_enh.analysis.delays import LAGS, is_direction, locate, pair_csp, peak
 from lhotse_enh.analysis.localisation import window_of
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, Span, distance
 from lhotse_enh.analysis.scene import Scene
@@ -26,8 +26,9 @@ def source_of(scene: Scene, frames: np.ndarray, output: np.ndarray) -> np.ndarra
     presence = scene.presence
     missing = 1 - np.sqrt(output[:, frames] / (presence.powers[:, frames] + floors.POWER)).clip(max=1)
     weights = presence.weights[frames] * (mel.spreading(FRAMING.num_bins, NUM_BANDS) @ missing**2).T
-    lags, heights = locate(scene.block.spectra.compress(frames, 1), weights, np.zeros(len(weights), int), 1)
-    return LAGS[lags[0]] if heights[0] > COHERENT * weights.sum() else None
+    csp = pair_csp(scene.block.spectra.compress(frames, 1), weights, np.zeros(len(weights), int), 1)[:, 0]
+    lags, top = peak(csp, len(scene.block.audio))
+    return LAGS[lags] if is_direction(csp, top, float(weights.sum())) else None
 
 
 def beside(scene: Scene, known: Iterable[np.ndarray]) -> np.ndarray:
@@ -57,12 +58,6 @@ def _one_is_out_of_step(gaps: np.ndarray) -> bool:
     """Whether any row of (directions, microphones) gaps lies in one microphone alone, which no talker's move does."""
     apart = np.sort(np.abs(gaps - np.median(gaps, 1, keepdims=True)))
     return bool(((apart[:, -2] <= SAME_PLACE) & (apart[:, -1] > ONE_TALKER * SAME_PLACE)).any())
-
-
-def leads(scene: Scene, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Flags the frames in which more speech comes from one direction than from another."""
-    ahead = scene.talkers.activity_at(ours) > scene.talkers.activity_at(theirs)
-    return ahead[window_of(len(scene.block.centres))]
 
 
 def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: np.ndarray, watched: np.ndarray) -> bool:

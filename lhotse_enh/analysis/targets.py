@@ -14,6 +14,7 @@ from lhotse_enh.methods.base import Needs
 
 SIDES = {"first": 1, "last": -1}  # the sign of the last microphone's delay
 _SPEAKS, _LEAST_SHARE = 0.5, 0.03  # the activity and the share of the speech that make a direction a talker's
+_LARGE_SHARE = 0.2  # makes up for an activity that is only audible, as a softer talker's is
 _TRACE, _AUDIBLE = 0.15, 0.3  # activity that may be the target's, and that is surely somebody's
 _GUARD = 2  # windows either side of the target's speech that are not marked silent
 
@@ -63,7 +64,8 @@ def is_heard(target: str | Sequence[float], scene: Scene) -> bool:
 
 
 def _speaking(talkers: Talkers) -> np.ndarray:
-    return (talkers.activity.max(1) > _SPEAKS) & (talkers.shares > _LEAST_SHARE)
+    peaks, shares = talkers.activity.max(1), talkers.shares
+    return (peaks > _SPEAKS) & (shares > _LEAST_SHARE) | (peaks > _AUDIBLE) & (shares > _LARGE_SHARE)
 
 
 def _lean(side: str, talkers: Talkers) -> tuple[np.ndarray, float]:

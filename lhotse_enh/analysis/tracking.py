@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lhotse_enh.analysis.delays import COHERENT, LAGS, ZERO_LAG, height, pair_csp, peak
+from lhotse_enh.analysis.delays import LAGS, ZERO_LAG, height, is_direction, pair_csp, peak
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, distance, same_place
 from lhotse_enh.analysis.targets import SIDES
 
 _RECENT = 0.85  # what is left of the CSP of the moment after a frame: it lasts about a syllable
 _PLACE = 3.0  # a talker's own CSP holds about so much weight, a second or two of clear speech
 _AUDIBLE = 0.05  # the least recent weight that has a direction
-_INVERTED = 1.2  # a trough so many times deeper than the peak is high shows an inverted microphone, and no direction
 _DISTINCT = 0.22  # phase agreement; in a syllable, the harmonics on a channel out of step reach less by chance
 _TAKES_OVER = 2.0  # how much higher another direction's CSP must be than the present talker's
 _INSISTS = 8  # frames for which it must be so; the guarantee covers them
@@ -61,8 +60,7 @@ class Tracker:
         kept = _RECENT ** len(weights)
         self._csp, self._weight = (csp := kept * self._csp + new), kept * self._weight + weight
         lags, top = peak(csp, len(spectra))
-        upright = (-csp.min(1) < _INVERTED * csp.max(1)).all()
-        self._source = LAGS[lags] if self._weight > _AUDIBLE and top > COHERENT * self._weight and upright else None
+        self._source = LAGS[lags] if self._weight > _AUDIBLE and is_direction(csp, top, self._weight) else None
         self._distinct = top > _DISTINCT * self._weight
         if self._source is None or self._fixed is not None:
             return

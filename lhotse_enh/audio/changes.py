@@ -1,7 +1,8 @@
 """When microphones die, drop out, return or change their gain.
 
 Low frequencies reach all microphones of an array at about one level, wherever the source is. So a microphone
-whose level there moves against the others' has changed, or is somebody's own, as a headset is.
+whose level there moves against the others' has changed, or is somebody's own, as a headset is. So has one whose
+whole spectrum parts from theirs.
 """
 
 from typing import NamedTuple
@@ -13,9 +14,9 @@ from lhotse_enh.audio.stretches import runs
 from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
-_BANDS = slice(*np.searchsorted(BAND_HERTZ, (100, 900)))
-_WIDE = slice(*np.searchsorted(BAND_HERTZ, (100, 5000)))
-_UNLIKE = 12.0  # dB, on average over those bands; an array's microphones stay within 8 of each other
+_BANDS = slice(*np.searchsorted(BAND_HERTZ, (100, 5000)))
+_LOW = slice(np.searchsorted(BAND_HERTZ[_BANDS], 900))  # of those
+_UNLIKE = 12.0  # dB, on average over the bands; an array's microphones stay within 8 of each other
 STEP = 13.0  # dB; a head's shadow moves the level less
 _GAP = 30.0  # dB; so large a step counts even if it lasts one frame
 _SILENT = -65.0  # dB at unit level
@@ -46,43 +47,65 @@ def periods(block: Block) -> list[Period]:
 
 def low_levels(band_powers: np.ndarray) -> np.ndarray:
     """(microphones, frames), in dB."""
-    return 10 * np.log10(band_powers[:, _BANDS] + np.float32(floors.POWER)).mean(1)
+    return _band_levels(band_powers)[:, _LOW].mean(1)
 
 
 def stand_out(band_powers: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Flags those of an array's microphones whose few frames are far off in level, or hold another sound altogether."""
-    levels = 10 * np.log10(band_powers[:, _WIDE] + np.float32(floors.POWER)) + 20 * np.log10(abs(gains))[:, None, None]
-    gaps = levels - (_middle(levels, 0) if len(levels) > 2 else levels[::-1])
-    return (abs(gaps[:, : _BANDS.stop - _BANDS.start].mean((1, 2))) > STEP) | (abs(gaps).mean((1, 2)) > _UNLIKE)
+    gaps = _against_the_others(_band_levels(band_powers) + 20 * np.log10(abs(gains))[:, None, None])
+    return (abs(gaps[:, _LOW].mean((1, 2))) > STEP) | (abs(gaps).mean((1, 2)) > _UNLIKE)
+
+
+def _band_levels(band_powers: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(band_powers[:, _BANDS] + np.float32(floors.POWER))
 
 
 def _changes(block: Block) -> np.ndarray:
-    """(microphones, frames) bool: where a microphone's level leaves its usual place among the others, or regains it."""
+    """(microphones, frames) bool: where a microphone leaves its usual place among the others, or regains it."""
     sounding = np.flatnonzero(block.sounding)
     changed = np.zeros(block.band_powers.shape[::2], bool)
     if len(sounding) < 2 * _LASTING:
         return changed
-    levels = low_levels(block.band_powers).take(sounding, 1)
-    silent = levels < _SILENT
-    levels -= _middle(levels, 1)
+    bands = _band_levels(block.band_powers).take(sounding, 2)
+    levels = bands[:, _LOW].mean(1)
     alive = np.ptp(levels, axis=1) > 0  # a microphone that is dead throughout is no measure for the others
     if alive.sum() < 2:
         return changed
-    levels = levels[alive]
-    offsets = levels - (_middle(levels, 0) if len(levels) > 2 else levels[::-1])
+    away = _off_in_level(levels[alive]) | _unlike(bands[alive], levels[alive])
+    changed[np.ix_(alive, sounding[1:])] = away[:, 1:] != away[:, :-1]
+    return changed
+
+
+def _off_in_level(levels: np.ndarray) -> np.ndarray:
+    silent, levels = levels < _SILENT, levels - _middle(levels, 1)
+    offsets = _against_the_others(levels)
     offsets -= _middle(offsets, 1)
     if np.abs(offsets).max() < STEP:
-        return changed
-    lasting = np.lib.stride_tricks.sliding_window_view(
-        np.pad(offsets, ((0, 0), (_LASTING // 2,) * 2), "reflect"), _LASTING, 1
-    )
-    away = (np.abs(np.median(lasting, axis=2)) > STEP) | (np.abs(offsets) > _GAP)
+        return np.zeros_like(silent)
+    away = (np.abs(_lasting(offsets)) > STEP) | (np.abs(offsets) > _GAP)
     if len(levels) > 3:  # microphones that move together are a device that hears the room in its own way
         for index in np.flatnonzero(away.any(1)):
             gaps = np.abs(np.delete(levels, index, 0) - levels[index])[:, away[index]].mean(1)
-            away[index] &= silent[alive][index] | (gaps.min() > STEP / 2)
-    changed[np.ix_(alive, sounding[1:])] = away[:, 1:] != away[:, :-1]
-    return changed
+            away[index] &= silent[index] | (gaps.min() > STEP / 2)
+    return away
+
+
+def _unlike(bands: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Where a microphone's spectrum is like neither of its neighbours', whatever their levels."""
+    shapes = bands - levels[:, None]
+    gaps = np.abs(shapes - np.roll(shapes, 1, 0)).mean(1)
+    gaps = np.minimum(gaps, np.roll(gaps, -1, 0))
+    return gaps > _UNLIKE if gaps.max() <= _UNLIKE else _lasting(gaps) > _UNLIKE
+
+
+def _against_the_others(levels: np.ndarray) -> np.ndarray:
+    return levels - (_middle(levels, 0) if len(levels) > 2 else levels[::-1])
+
+
+def _lasting(values: np.ndarray) -> np.ndarray:
+    """A running median."""
+    padded = np.pad(values, ((0, 0), (_LASTING // 2,) * 2), "reflect")
+    return np.median(np.lib.stride_tricks.sliding_window_view(padded, _LASTING, 1), axis=2)
 
 
 def _middle(values: np.ndarray, axis: int) -> np.ndarray:

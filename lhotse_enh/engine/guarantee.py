@@ -128,8 +128,7 @@ class Guarantee:
     def _unwanted(self, source: np.ndarray, frames: np.ndarray, kept: np.ndarray) -> bool:
         """Whether the user's wish accounts for another talker's lost speech."""
         if self.plan.given:
-            own = kept & others.leads(self.scene, self.plan.spans[0].delays, source)  # the rest may have leaked through
-            return (kept.sum() >= 2 * _WORTH_A_RUN and own.sum() >= SYLLABLE) or self.target_speaks()
+            return self.target_speaks()
         if any(
             each.remedy == AIMED_AGAIN
             and same_place(each.span.delays, source)

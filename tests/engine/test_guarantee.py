@@ -31,6 +31,13 @@ def test_a_lone_talker_outlasts_random_faults(extractor, mishap):
 
 
 @each_method
+@pytest.mark.parametrize(("count", "fault"), [(2, (1, "hiss", 0, 2.26)), (3, (1, "inverted", 3.6, 4.3))])
+def test_a_fault_that_leaves_the_level_as_it_was(extractor, count, fault):
+    audio, talker = alone(count)
+    assert lost(extractor.enhance(broken(audio, *fault), RATE), talker) <= 0.05
+
+
+@each_method
 @pytest.mark.parametrize("target", ["front", "first"])
 @pytest.mark.parametrize("fault", ["dead", "20 dB down", "10 ms late"])
 def test_a_fault_costs_no_speech_under_a_given_target(extractor, target, fault):
