@@ -67,14 +67,16 @@ def runs_on_behind(scene: Scene, source: np.ndarray, frames: np.ndarray, kept: n
     ``watched`` frames, and by being in full flow where the recording begins or ends.
     """
     talkers, speaking = scene.talkers, scene.presence.speaking
-    alone = max(np.ptp(np.flatnonzero(speaking[a:b])) + 1 for a, b in runs(~kept) if frames[a:b].any())
+    pauses = [slice(*run) for run in runs(~kept)]
+    spoken = (speaking[pause].nonzero()[0] for pause in pauses if np.count_nonzero(frames[pause]))
+    alone = max(each[-1] + 1 - each[0] for each in spoken)
     windows = np.flatnonzero(np.bincount(window_of(len(kept)), kept) > 1)
     apart = distance(talkers.delays, source) > SAME_PLACE
     if alone > _LONGEST_PAUSE or not apart.any() or not len(windows):
         return False
     activity = talkers.activity_at(source)
     heard = watched & ~kept & (activity[window_of(len(kept))] > _TRACE)
-    if (heard[:_EDGE].any() or heard[-_EDGE:].any()) and sum(heard[a:b].sum() > 1 for a, b in runs(~kept)) > 1:
+    if (heard[:_EDGE].any() or heard[-_EDGE:].any()) and sum(heard[pause].sum() > 1 for pause in pauses) > 1:
         return True
     own, rest = activity[windows], talkers.activity[apart].max(0)[windows]
     ratios = np.sort(own / (rest + _TRACE / 3))

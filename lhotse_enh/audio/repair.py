@@ -1,6 +1,7 @@
 """Channel repair: which microphones to use, at what gain and polarity."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,7 +69,7 @@ def _repair(audio: np.ndarray, channels: np.ndarray, gains: np.ndarray) -> tuple
             total, squares = total + gap, squares + gap * gap
         means[row] = first + total / length
         energy += max(squares - total * total / length, 0.0) * gains[row] * gains[row]
-    level = np.sqrt(energy / out.size)
+    level = math.sqrt(energy / out.size)
     for row in range(len(channels)):
         samples, offset, scale = audio[channels[row]], means[row], f32(gains[row] / max(level, 1e-30))
         for index in range(length):

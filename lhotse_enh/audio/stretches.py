@@ -9,13 +9,12 @@ Stretch = tuple[int, int]
 
 def runs(flags: np.ndarray, bridge: int = 0) -> list[Stretch]:
     """Each run of true values. Runs with at most ``bridge`` false values between them are one."""
-    true = np.flatnonzero(flags)
-    if not len(true):
-        return []
-    breaks = np.flatnonzero(true[1:] - true[:-1] > bridge + 1)
-    return list(
-        zip([int(true[0]), *true[breaks + 1].tolist()], [*(true[breaks] + 1).tolist(), int(true[-1]) + 1], strict=True)
-    )
+    padded = np.zeros(len(flags) + 2, bool)
+    padded[1:-1] = flags
+    edges, found = (padded[1:] != padded[:-1]).nonzero()[0].tolist(), list[Stretch]()
+    for start, stop in zip(edges[::2], edges[1::2], strict=True):
+        found.append((found.pop()[0] if found and start - found[-1][1] <= bridge else start, stop))
+    return found
 
 
 def inside(positions: np.ndarray, stretches: Iterable[Stretch], margin: int = 0) -> np.ndarray:

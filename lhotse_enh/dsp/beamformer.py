@@ -1,5 +1,7 @@
 """The beamformer that two classes' covariances steer. Those are (bins, classes, channels²), packed."""
 
+import math
+
 import numpy as np
 
 from lhotse_enh.dsp import floors, hermitian
@@ -60,12 +62,12 @@ def beamform(stft: np.ndarray, covariances: np.ndarray, tradeoff: float) -> np.n
 @kernel
 def level_gain(covariances: np.ndarray) -> float:
     """The target's level at a microphone over that in the delay-and-sum, which loses reverberation."""
-    count, own, shared = int(np.sqrt(covariances.shape[2])), 0.0, 0.0
+    count, own, shared = int(math.sqrt(covariances.shape[2])), 0.0, 0.0
     for i in range(count):
         for j in range(i + 1):
             total = 0.0
             for index in range(len(covariances)):
                 total += covariances[index, TARGET, i * count + j]
             own += total * (i == j) / count
-            shared += total * (1 + (i != j)) / count**2
-    return np.sqrt(min(max((own + floors.POWER) / (shared + floors.POWER), 1.0), 4.0))
+            shared += total * (1 + (i != j)) / (count * count)
+    return math.sqrt(min(max((own + floors.POWER) / (shared + floors.POWER), 1.0), 4.0))

@@ -24,12 +24,14 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": Pipeline,
 }
-_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
+_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+_WITHOUT_RUNTIME: dict[str, Any] = {**_HELPER_OPTIONS, "_nrt": False}
 intrinsic: Any = numba.extending.intrinsic
 # For kernels alone to call, and cached as part of them. It cannot allocate or return an array: without numba's runtime,
 # a view costs no atomic reference count, and those would take as long as a short row's arithmetic.
-inline = numba.njit(forceinline=True, **_HELPER_OPTIONS)
-subroutine = numba.njit(**_HELPER_OPTIONS)  # the same, for one that does enough work to be worth a call
+inline = numba.njit(forceinline=True, **_WITHOUT_RUNTIME)
+subroutine = numba.njit(**_WITHOUT_RUNTIME)  # the same, for one that does enough work to be worth a call
+allocating = numba.njit(**_HELPER_OPTIONS)  # the same, for one that makes an array
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 
 from lhotse_enh.dsp import compiled, floors, hermitian
 from lhotse_enh.dsp.arrays import as_complex_lanes, clear, complex_lanes, integers, real_lanes, tile_memory
-from lhotse_enh.dsp.compiled import inline, kernel, subroutine
+from lhotse_enh.dsp.compiled import allocating, inline, kernel, subroutine
 from lhotse_enh.dsp.lanes import LANES
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.dsp.transpose import load, store
@@ -138,7 +138,7 @@ def _subtract(x: np.ndarray, lead: int, places: np.ndarray, filters: np.ndarray,
             out[i, 1, t], out[i, 1, u], out[i, 1, v], out[i, 1, w] = a.imag, b.imag, c.imag, d.imag
 
 
-@kernel
+@allocating
 def _places(count: int, taps: int) -> np.ndarray:
     """Of the values that predict a frame, and then of the frame's own, counted from its first in the flat ``x``."""
     places = integers(count * (taps + 1))

@@ -207,4 +207,4 @@ def lift_gains(gains: np.ndarray, powers: np.ndarray, least: float) -> None:
     floor, flat, source = f32(least + floors.POWER), as_floats(gains), as_floats(powers)
     for index in range(len(flat)):
         kept = flat[index] * flat[index]
-        flat[index] = np.sqrt(kept + (f32(1) - kept) * floor / (source[index] + floor))
+        flat[index] = compiled.sqrt(kept + (f32(1) - kept) * floor / (source[index] + floor))

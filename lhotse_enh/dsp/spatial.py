@@ -88,7 +88,7 @@ def _judge(
     """The two classes' quadratic forms, and the log odds that they give."""
     clear(forms)
     hermitian.add_product(precisions, rows.T, forms)
-    scale = weight / np.sqrt(count - 1)
+    scale = weight / compiled.sqrt(count - 1)
     for t in range(len(out)):
         target, rest = max(forms[TARGET, t], 0) + floors.POWER, max(forms[REST, t], 0) + floors.POWER
         odds = scale * (offset + count * compiled.log(rest / target))

@@ -53,13 +53,11 @@ class Estimate:
             mean = mean if running is None else running.add(mean, gains.shape[1])
             maps.lift_gains(gains, powers, mean * 10 ** (-decibels / 10))
 
-        powers = maps.power(self.beam)
         if self.bin_gains is not None:
-            lift(self.bin_gains, powers, maps.single_bins(len(powers)))
+            lift(self.bin_gains, maps.power(self.beam), maps.single_bins(len(self.beam)))
         if self.band_gains is not None:
-            bands = maps.mel_bands(len(powers), len(self.band_gains))
-            powers = maps.pool(powers if self.bin_gains is None else powers * self.bin_gains**2, bands)
-            lift(self.band_gains, powers, bands)
+            bands = maps.mel_bands(len(self.beam), len(self.band_gains))
+            lift(self.band_gains, maps.pool_power(self.beam, self.gains(with_bands=False), bands), bands)
         return self
 
     def band_powers(self, num_bands: int) -> np.ndarray:

@@ -46,8 +46,7 @@ class Factorial:
         beam, gains, density, level = front(steered)
         if self.compensation == "none":
             return Estimate(beam, gains, np.ones_like(density), level)
-        powers = maps.power(beam)
-        bands = maps.pool(powers if gains is None else powers * gains * gains, self.model.bands) + f32(floors.POWER)
+        bands = Estimate(beam, gains).band_powers(self.model.num_bands) + f32(floors.POWER)
         usable = maps.bands_in_use(bands)
         clear = 1 - aliasing(steered.interferer, self.framing, len(bands))[:usable, None]
         shifts = np.zeros_like(bands)
@@ -86,8 +85,10 @@ class Factorial:
         logits = np.add(prior, evidence, out=prior)
         kept, rest = maps.pool_split(maps.power(beam), logits, bands)
         density = kept / (kept + rest)
-        surest = (kept + rest) * density**8 + f32(floors.POWER)  # these bands must come out at their own level
-        level = beamformer.level_gain(located.covariances) / max(np.average(density, weights=surest), 0.4) ** 0.5
+        surest = (kept + rest) * np.square(np.square(density * density)) + f32(
+            floors.POWER
+        )  # these bands must come out at their own level
+        level = beamformer.level_gain(located.covariances) / max(np.vdot(density, surest) / surest.sum(), 0.4) ** 0.5
         return beam, maps.mask_gains(logits, floors.GAIN, 0.5), density, float(level)
 
     def _vote(self, evidence: np.ndarray, silent: np.ndarray) -> np.ndarray:
@@ -102,8 +103,8 @@ class Factorial:
         gmm = self.model.speech.bands
         means, variances = gmm.means[:, : len(levels)], gmm.variances[:, : len(levels)]
         dominance = density.mean(0) + 0.05 * levels.mean(0) - silent  # the level decides where the location cannot
-        loud = means.mean(1) >= np.median(means.mean(1))  # the target dominates where it is loud
-        bias = levels[:, _least(-dominance, 0.5)].mean(1) - np.average(means[loud], 0, gmm.weights[loud] + 1e-30)
+        loud = _least(-means.mean(1), 0.5) * (gmm.weights + 1e-30)  # the target dominates where it is loud
+        bias = levels[:, _least(-dominance, 0.5)].mean(1) - loud @ means / loud.sum()
         noise = levels[:, _least(dominance, _NOISE_SHARE)]
         groups = np.array_split(
             noise[:, np.argsort(noise.mean(0))], min(self.num_noise_gaussians, noise.shape[1]), axis=1

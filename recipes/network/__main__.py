@@ -48,12 +48,12 @@ def main(
 ) -> list[str]:
     """Write WORK/PART.npz, for --model. A run that has finished is not done again."""
     kind, settings = PARTS[part]
-    if teacher and kind is not MaskNetwork:
-        raise click.UsageError("Only --part network takes a --teacher.")
     master = MaskNetwork.load(None if teacher == "bundled" else teacher) if teacher else None
     device, jobs = "cuda" if torch.cuda.is_available() else "cpu", torch.get_num_threads()
     torch.manual_seed(0)
     network = kind(settings) if start == "new" else kind.load(None if start == "bundled" else start)
+    if master and (master.framing, master.settings.num_bands) != (network.framing, network.settings.num_bands):
+        raise click.UsageError("--teacher needs --part network, and a network with the same frames and bands.")
     rate = rate or (2e-3 if start == "new" else 1e-4 if device == "cpu" else 5e-4)
     voices = [corpora.split(corpora.load(path, hours / len(speech), True), path) for path in speech]
     sounds = [corpora.split(corpora.load(path, hours / len(noise), False), path) for path in noise]

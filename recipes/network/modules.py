@@ -76,8 +76,8 @@ class Network(nn.Module):
     @classmethod
     def load(cls, path: str | Path | None = None) -> Self:
         """Read a file, or the bundled weights."""
-        network = cls(cls.product.load(path).settings)
-        with archive.read(path, cls.product.kind) as (_, weights):
+        with archive.read(path, cls.product.kind) as (header, weights):
+            network = cls(NetworkSettings(**header))
             network.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
         return network
 

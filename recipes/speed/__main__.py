@@ -8,7 +8,7 @@ from lhotse_enh import make_extractor, read_cuts
 from lhotse_enh.corpus import load_audio
 from lhotse_enh.threads import one_thread
 from recipes.common.report import PATH, recipe, table
-from recipes.speed import em, interfaces
+from recipes.speed import em, first_command, interfaces
 from recipes.speed.timing import auxiva, cpu_seconds
 
 _EXAMPLE = Path(__file__).parents[2] / "examples/two-talkers.flac"
@@ -52,12 +52,14 @@ def extractors(source: Path, targets: tuple[str, ...], limit: int) -> list[str]:
     type=float,
     help="Time every interface at this length.",
 )
+@click.option("--first-command", "first", is_flag=True, help="Time a command that has to compile.")
 @click.option("--em", "frames", metavar="FRAMES", type=click.IntRange(5000), help="Race EM; needs Kaldi on PATH.")
 def main(
     sources: tuple[Path, ...],
     targets: tuple[str, ...],
     limit: int,
     lengths: tuple[float, ...],
+    first: bool,
     frames: int | None,
     work: Path,
 ) -> list[str]:
@@ -69,6 +71,8 @@ def main(
             report += extractors(source, targets, limit)
         if lengths:
             report += interfaces.report(sources[0], lengths, work)
+        if first:
+            report += first_command.report(_EXAMPLE, work)
         if frames:
             report += em.report(sources[0], frames, work)
     return report

@@ -15,7 +15,7 @@ from recipes.gmm.__main__ import main as gmm
 from recipes.network import training
 from recipes.network.__main__ import BATCH_SECONDS, PARTS
 from recipes.network.__main__ import main as network
-from recipes.speed import interfaces
+from recipes.speed import first_command, interfaces
 from recipes.speed.__main__ import main as speed
 from tests.corpora import require, save
 from tests.scenes import RATE, fidelity, gusts, noisy, voice
@@ -77,6 +77,17 @@ def test_training_from_random_weights_lowers_the_loss(run, corpora, tmp_path, mo
     assert float(last[6]) < 0.97 * float(first[5])
 
 
+def test_a_live_network_learns_from_a_teacher(run, corpora, tmp_path, monkeypatch):
+    kind, settings = PARTS["network"]
+    monkeypatch.setitem(PARTS, "network", (kind, replace(settings, width=32, hidden=32, depth=1)))
+    monkeypatch.setitem(BATCH_SECONDS, "cpu", 4)
+    monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    options = "--clips", 8, "--minutes", 0.8, "--rate", 0.03, "--start", "new", "--live", "--teacher", "bundled"
+    run(network, *corpora, *options)
+    before, after = (tmp_path / "RESULTS.md").read_text().splitlines()[-1].split("|")[5:7]
+    assert float(after) < 0.97 * float(before)
+
+
 def test_each_floor_is_scored(run, corpora, monkeypatch):
     monkeypatch.setitem(JUDGES, "wav2vec2", lambda waves: [f"{'loud ' * int(200 * wave.std())}end" for wave in waves])
     report = run(gains, *corpora, "--try", 0, 0, "--try", 1, 1, "--judge", "wav2vec2").stdout
@@ -89,6 +100,8 @@ def test_speed_reports_every_row(run, monkeypatch):
     monkeypatch.setattr(interfaces, "MICROPHONES", (3,))
     monkeypatch.setattr(interfaces, "_LIVE_SECONDS", 1.0)
     monkeypatch.setattr(interfaces, "LEAST_SECONDS", 40.0)
-    report = run(speed, "--interfaces", 10, "--em", 5000).stdout
+    monkeypatch.setattr(first_command, "_ROUNDS", 1)
+    report = run(speed, "--interfaces", 10, "--em", 5000, "--first-command").stdout
+    assert "| The first command " in report
     for row in ("AuxIVA", "dolphin-direct, auto", "streaming, dolphin", "`adapt`", "scikit-learn", "Kaldi"):
         assert f"| {row} " in report
