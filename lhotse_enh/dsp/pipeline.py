@@ -1,4 +1,4 @@
-"""numba's compiler, less the work that these kernels do not need, which is a third of a first command's time.
+"""numba's compiler, less the work that these kernels do not need, so that the first command ends sooner.
 
 numba optimises each function three times and makes machine code of it, and then again in every kernel that calls it.
 Here a kernel is optimised once, with its helpers in it. Loops are vectorised but not unrolled, as rows are short.
@@ -34,11 +34,13 @@ class _Library(JITCodeLibrary):
 
 
 class _Kernel(_Library):
-    def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
             if function.name.startswith(_WRAPPER):
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optnone")
+                function.attributes.update(["noinline", "optnone"])
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
         builder = self._pass_builder()
         passes = builder.getModulePassManager()
         passes.add_refprune_pass()

@@ -85,9 +85,8 @@ class Factorial:
         logits = np.add(prior, evidence, out=prior)
         kept, rest = maps.pool_split(maps.power(beam), logits, bands)
         density = kept / (kept + rest)
-        surest = (kept + rest) * np.square(np.square(density * density)) + f32(
-            floors.POWER
-        )  # these bands must come out at their own level
+        # The surest bands must come out at their own level.
+        surest = (kept + rest) * np.square(np.square(density * density)) + f32(floors.POWER)
         level = beamformer.level_gain(located.covariances) / max(np.vdot(density, surest) / surest.sum(), 0.4) ** 0.5
         return beam, maps.mask_gains(logits, floors.GAIN, 0.5), density, float(level)
 
