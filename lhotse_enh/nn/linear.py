@@ -13,9 +13,10 @@ from numba.core import cgutils
 
 from lhotse_enh.dsp import compiled
 from lhotse_enh.dsp.arrays import aligned_zeros, empty, shorts
-from lhotse_enh.dsp.compiled import f32, inline, intrinsic, kernel
+from lhotse_enh.dsp.compiled import allocating, f32, inline, intrinsic
 from lhotse_enh.dsp.lanes import FEATURES, LANES, VECTOR, repeated
 
+ANY = -1e30  # the ``least`` of a layer with no rectifier
 _NORM = 32000.0
 _VECTORS = 2  # of outputs in a block; with four rows, their sums fill half of AVX2's registers
 _COLUMNS = _VECTORS * LANES
@@ -23,23 +24,22 @@ _PAIRS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class Linear(NamedTuple):
-    weights: np.ndarray  # (blocks of outputs, pairs of inputs, outputs in a block, 2) int16
-    scales: np.ndarray  # (outputs,)
+    """One or more layers of one size."""
+
+    weights: np.ndarray  # (layers, blocks of outputs, pairs of inputs, outputs in a block, 2) int16
+    scales: np.ndarray  # (layers, outputs)
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> "Linear":
-        """From an (outputs, inputs) matrix."""
-        scales = np.sqrt(np.einsum("oi,oi->o", matrix, matrix)) / f32(_NORM) + f32(1e-30)
-        padded = np.zeros((-(-len(matrix) // _COLUMNS) * _COLUMNS, -(-matrix.shape[1] // 2) * 2), np.int16)
-        padded[: len(matrix), : matrix.shape[1]] = np.rint(matrix / scales[:, None])
-        pairs = padded.view(np.int32).reshape(-1, _COLUMNS, padded.shape[1] // 2).swapaxes(1, 2)
+    def of(cls, matrices: np.ndarray) -> "Linear":
+        """From (layers, outputs, inputs)."""
+        layers, outputs, inputs = matrices.shape
+        scales = np.sqrt(np.einsum("loi,loi->lo", matrices, matrices)) / f32(_NORM) + f32(1e-30)
+        padded = np.zeros((layers, outputs + -outputs % _COLUMNS, inputs + inputs % 2), np.int16)
+        padded[:, :outputs, :inputs] = np.rint(matrices / scales[..., None])
+        pairs = padded.view(np.int32).reshape(layers, -1, _COLUMNS, padded.shape[2] // 2).swapaxes(2, 3)
         weights = aligned_zeros(pairs.shape, np.int32)
         weights[:] = pairs
         return cls(weights[..., None].view(np.int16), scales)
-
-    def __call__(self, rows: np.ndarray, base: np.ndarray, least: float = -1e30) -> np.ndarray:
-        """``base + max(rows, least) @ matrix.T``. The base has one row, or as many as the result."""
-        return _apply(self.weights, self.scales, rows, base, least)
 
 
 def _pair_products(builder: Any, a: Any, b: Any) -> Any:
@@ -111,9 +111,10 @@ def _round(row: np.ndarray, least: Any, out: np.ndarray) -> Any:
     return f32(1) / scale
 
 
-@kernel
-def _apply(weights: np.ndarray, scales: np.ndarray, rows: np.ndarray, base: np.ndarray, least: float) -> np.ndarray:
-    count = len(rows)
+@allocating
+def apply(linear: Linear, layer: int, rows: np.ndarray, base: np.ndarray, least: float) -> np.ndarray:
+    """``base + max(rows, least) @ matrix.T``. The base has one row, or as many as the result."""
+    weights, scales, count = linear.weights[layer], linear.scales[layer], len(rows)
     rounded, steps = shorts(count + 1, 2 * weights.shape[1]), empty(count)
     sums, out = empty(count + 1, len(weights) * _COLUMNS), empty(count, len(scales))
     for row in range(count):

@@ -11,19 +11,20 @@ import numpy as np
 
 from lhotse_enh.dsp import compiled
 from lhotse_enh.dsp.arrays import as_floats, empty
-from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.compiled import allocating, f32, kernel, subroutine
 from lhotse_enh.dsp.transpose import transpose
-from lhotse_enh.nn.linear import Linear
+from lhotse_enh.nn.linear import ANY, Linear, apply
 
 STACK = 2  # frames that the layers take as one step
 MEMORY = 96  # steps: a stream's mean is exact up to so many, about as long as a training clip, and then forgets
+_REACHES = 1, 2, 4, 8  # the steps either way that the blocks mix in, by turns
+_FIRST, _SECOND = np.intp(0), np.intp(1)  # numba would compile ``apply`` again for each literal
 
 Weights = Callable[..., np.ndarray]  # gives an array by its name and shape
 
 
 def reach_of(block: int) -> int:
-    """The steps either way that a block mixes in."""
-    return 2 ** (block % 4)
+    return _REACHES[block % len(_REACHES)]
 
 
 class Past:
@@ -31,63 +32,89 @@ class Past:
 
     def __init__(self, memory: float = MEMORY) -> None:
         self.memory, self.steps = float(memory), 0
-        self.held: list[np.ndarray] = []  # for the stem and then each block: the mean, and the last rows
+        self.held: list[np.ndarray] = []  # the input's mean; each block's mean and last rows
 
 
-class _Block(NamedTuple):
-    """Mix each channel over three dilated steps, then mix the channels, knowing their mean over time."""
+class _Blocks(NamedTuple):
+    """Each mixes every channel over three dilated steps, then mixes the channels, knowing their mean over time."""
 
-    taps: np.ndarray  # (3, channels): a step before, now, and a step after
+    taps: np.ndarray  # (blocks, 3, channels): a step before, now, and a step after
     summary: Linear
-    bias: np.ndarray
+    bias: np.ndarray  # (blocks, 1, hidden channels)
     up: Linear
     down: Linear
 
 
+class _Layers(NamedTuple):
+    stem: Linear  # of the input less its mean, and of that mean
+    bias: np.ndarray
+    blocks: _Blocks
+    head: Linear
+    head_bias: np.ndarray
+
+
 class Stage:
     def __init__(self, weights: Weights, inputs: int, outputs: int, bands: int, width: int, hidden: int, depth: int):
-        def linear(name: str, *shape: int) -> Linear:
-            return Linear.of(weights(f"{name}.weight", *shape))
+        def of_blocks(name: str, *shape: int) -> np.ndarray:
+            return np.stack([weights(f"blocks.{block}.{name}", *shape) for block in range(depth)])
 
         inputs, outputs, self._bands = STACK * bands * inputs, STACK * bands * outputs, bands
-        self._stem, self._summary = linear("stem", width, inputs), linear("summary", width, inputs)
-        self._bias, self._head = weights("summary.bias", width)[None], linear("head", outputs, width)
-        self._head_bias = weights("head.bias", outputs)[None]
-        self._blocks = [
-            _Block(
-                weights(f"{name}.taps", 3, 1, width).reshape(3, width),
-                linear(f"{name}.summary", hidden, width),
-                weights(f"{name}.summary.bias", hidden)[None],
-                linear(f"{name}.up", hidden, width),
-                linear(f"{name}.down", width, hidden),
-            )
-            for name in (f"blocks.{block}" for block in range(depth))
-        ]
-        self._held = [(1, inputs), *((1 + reach_of(block), width) for block in range(depth))]
+        self._layers = _Layers(
+            Linear.of(np.stack([weights(f"{name}.weight", width, inputs) for name in ("stem", "summary")])),
+            weights("summary.bias", width)[None],
+            _Blocks(
+                of_blocks("taps", 3, 1, width).reshape(depth, 3, width),
+                Linear.of(of_blocks("summary.weight", hidden, width)),
+                of_blocks("summary.bias", hidden)[:, None],
+                Linear.of(of_blocks("up.weight", hidden, width)),
+                Linear.of(of_blocks("down.weight", width, hidden)),
+            ),
+            Linear.of(weights("head.weight", outputs, width)[None]),
+            weights("head.bias", outputs)[None],
+        )
+        self._held, self._no_state = [(1, inputs), (depth, 1 + max(_REACHES), width)], np.zeros((1, width), f32)
 
     def __call__(
         self, maps: np.ndarray, past: Past | None = None, state: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """(inputs, bands, frames) to (outputs, bands, frames), and a state for the next stage to go on from."""
-        past, frames = past or Past(math.inf), maps.shape[2]
+        past, frames, state = past or Past(math.inf), maps.shape[2], self._no_state if state is None else state
         past.held = past.held or [np.zeros(shape, f32) for shape in self._held]
-        steps = _transposed(maps.reshape(-1, frames), frames + -frames % STACK).reshape(-(-frames // STACK), -1)
-        mean = past.held[0]
-        _follow_mean(steps, past.steps, past.memory, mean)
-        steps -= mean
-        start = self._summary(mean, self._bias)
-        state = self._stem(steps, start if state is None else start + state)
-        for block, held in zip(self._blocks, past.held[1:], strict=True):
-            normed = _normalised(state)
-            _follow_mean(normed, past.steps, past.memory, held)
-            hidden = block.up(_mixed(normed, block.taps, held), block.summary(held[:1], block.bias))
-            state = block.down(hidden, state, least=0.0)
-        past.steps += len(steps)
-        rows = self._head(_normalised(state), self._head_bias).reshape(STACK * len(steps), -1)[:frames]
-        return _transposed(rows, rows.shape[1]).reshape(-1, self._bands, frames), state
+        result, state = _run(self._layers, maps.reshape(-1, frames), state, past.steps, past.memory, *past.held)
+        past.steps += len(state)
+        return result.reshape(-1, self._bands, frames), state
 
 
 @kernel
+def _run(
+    layers: _Layers, maps: np.ndarray, state: np.ndarray, seen: int, memory: float, mean: np.ndarray, held: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    frames, blocks = maps.shape[1], layers.blocks
+    count = -(-frames // STACK)
+    steps = as_floats(_transposed(maps, STACK * count), count, STACK * len(maps))
+    _follow_mean(steps, seen, memory, mean)
+    start = apply(layers.stem, _SECOND, mean, layers.bias, ANY)
+    _add_row(steps, -1.0, mean[0])
+    state = apply(layers.stem, _FIRST, steps, state, ANY)
+    _add_row(state, 1.0, start[0])
+    for block in range(len(held)):
+        normed, own = _normalised(state), held[block][: 1 + _REACHES[block % len(_REACHES)]]
+        _follow_mean(normed, seen, memory, own)
+        summary = apply(blocks.summary, block, own[:1], blocks.bias[block], ANY)
+        hidden = apply(blocks.up, block, _mixed(normed, blocks.taps[block], own), summary, ANY)
+        state = apply(blocks.down, block, hidden, state, 0.0)
+    rows = apply(layers.head, _FIRST, _normalised(state), layers.head_bias, ANY)
+    size = rows.shape[1] // STACK
+    return _transposed(as_floats(rows, frames, size), size), state
+
+
+@subroutine
+def _add_row(rows: np.ndarray, scale: float, row: np.ndarray) -> None:
+    for step in range(len(rows)):
+        compiled.add_scaled(rows[step], scale, row)
+
+
+@allocating
 def _transposed(matrix: np.ndarray, count: int) -> np.ndarray:
     """The last column is repeated, to give ``count`` rows."""
     rows, columns = matrix.shape
@@ -99,7 +126,7 @@ def _transposed(matrix: np.ndarray, count: int) -> np.ndarray:
     return out
 
 
-@kernel
+@allocating
 def _normalised(rows: np.ndarray) -> np.ndarray:
     """Each row at zero mean and unit variance."""
     count, width = rows.shape
@@ -117,7 +144,7 @@ def _normalised(rows: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel
+@subroutine
 def _follow_mean(rows: np.ndarray, seen: int, memory: float, held: np.ndarray) -> None:
     for step in range(len(rows)):
         share = f32(1 / min(seen + step + 1, memory))
@@ -125,7 +152,7 @@ def _follow_mean(rows: np.ndarray, seen: int, memory: float, held: np.ndarray) -
             held[0, index] += share * (rows[step, index] - held[0, index])
 
 
-@kernel
+@allocating
 def _mixed(rows: np.ndarray, taps: np.ndarray, held: np.ndarray) -> np.ndarray:
     """The rows so many steps before as are held, now, and as many after, each times its tap. The newest are held."""
     (count, width), reach = rows.shape, len(held) - 1

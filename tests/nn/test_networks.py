@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -12,13 +13,18 @@ from hypothesis import strategies as st
 
 from lhotse_enh import InputError
 from lhotse_enh.models import archive
-from lhotse_enh.nn.linear import Linear
+from lhotse_enh.nn.linear import ANY, Linear, apply
 from lhotse_enh.nn.networks import MaskNetwork, NetworkSettings
 from lhotse_enh.nn.stage import MEMORY, Past
 from recipes.network import context, modules
 
 quick = settings(max_examples=30, deadline=None, derandomize=True)
 f32 = np.float32
+
+
+@numba.njit
+def applied(linear, rows, base, least):
+    return apply(linear, 0, rows, base, least)
 
 
 @quick
@@ -28,7 +34,7 @@ def test_a_linear_layer_of_any_size(count, inputs, outputs, one_base, rectified)
     rows = (rng.normal(size=(count, inputs)) * 10 ** rng.uniform(-4, 4, (count, 1))).astype(f32)
     matrix = (rng.normal(size=(outputs, inputs)) * 10 ** rng.uniform(-4, 4, (outputs, 1))).astype(f32)
     base = rng.standard_normal((1 if one_base else count, outputs), f32)
-    found = Linear.of(matrix)(rows, base, 0.0 if rectified else -1e30)
+    found = applied(Linear.of(matrix[None]), rows, base, 0.0 if rectified else ANY)
     wanted = base + (rows.clip(0) if rectified else rows).astype(float) @ matrix.T
     scale = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(matrix, axis=1))
     assert (np.abs(found - wanted) < 1e-4 * scale + 1e-6).all()
@@ -37,14 +43,17 @@ def test_a_linear_layer_of_any_size(count, inputs, outputs, one_base, rectified)
 @pytest.mark.parametrize("row", [np.ones(5000), np.eye(5000)[0], np.zeros(5000)])
 def test_the_largest_products_do_not_overflow(row):
     rows = np.stack([row, -row]).astype(f32)
-    np.testing.assert_allclose(Linear.of(rows)(rows, np.zeros((1, 2), f32)), rows @ rows.T, rtol=3e-3)
+    np.testing.assert_allclose(
+        applied(Linear.of(rows[None]), rows, np.zeros((1, 2), f32), ANY), rows @ rows.T, rtol=3e-3
+    )
 
 
 @pytest.mark.parametrize("cpu", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_ENABLE_AVX": "0"}])
 def test_a_cpu_without_the_instruction_gives_the_same_products(cpu, tmp_path):
     code = (
-        "import numpy as np; from lhotse_enh.nn.linear import Linear; x = np.eye(5, 7, dtype='f') - 0.3\n"
-        "np.testing.assert_allclose(Linear.of(x)(x, 0 * x[:1]), x @ x.T, atol=1e-3)"
+        "import numba, numpy as np; from lhotse_enh.nn.linear import Linear, apply\n"
+        "x, run = np.eye(5, 7, dtype='f') - 0.3, numba.njit(lambda each, x, base: apply(each, 0, x, base, -1e30))\n"
+        "np.testing.assert_allclose(run(Linear.of(x[None]), x, 0 * x[:1]), x @ x.T, atol=1e-3)"
     )
     subprocess.run([sys.executable, "-c", code], env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path)}, check=True)
 
