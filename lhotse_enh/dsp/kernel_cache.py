@@ -31,7 +31,7 @@ def cache_for(function: Callable[..., Any]) -> Any:
 @functools.cache
 def _announce() -> None:
     if sys.stderr is not None and sys.stderr.isatty():
-        tqdm.write("lhotse-enh is compiling for this machine, which takes ten seconds or more.", sys.stderr)
+        tqdm.write("lhotse-enh is compiling for this machine, which takes about ten seconds.", sys.stderr)
 
 
 class _NoCache(NullCache):

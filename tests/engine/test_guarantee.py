@@ -12,7 +12,7 @@ from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.engine import mixing, offline
 from lhotse_enh.methods.dolphin_net import DolphinNet
 from tests.faults import alone, broken, mishaps
-from tests.scenes import EXTRACTORS, RATE, desk, enhanced, fidelity, hiss, level, lost, voice
+from tests.scenes import EXTRACTORS, RATE, desk, enhanced, fidelity, gusts, hiss, level, lost, voice
 
 each_method = pytest.mark.parametrize("extractor", EXTRACTORS.values(), ids=EXTRACTORS)
 NETWORK = EXTRACTORS["dolphin-net"]
@@ -169,6 +169,14 @@ def test_a_talker_who_leaks_through_a_wrong_target_is_not_taken_for_it(monkeypat
     monkeypatch.setattr(DolphinNet, "__call__", leaky)
     audio, talker = alone()
     assert lost(NETWORK.replace(target=(-desk().delays[0]).tolist()).enhance(audio, RATE), talker) <= 0.03
+
+
+@each_method
+@pytest.mark.parametrize(("count", "gain", "seat"), [(2, 1, 0), (4, 0.3, 1)])
+def test_a_noise_at_a_wrong_target_is_not_taken_for_its_speech(extractor, count, gain, seat):
+    talker = desk(count).place(voice(0), seat)
+    audio = talker + gain * desk(count).place(gusts(), 2) + hiss(talker.shape)
+    assert lost(extractor.replace(target="front").enhance(audio, RATE), talker[0]) <= 0.02
 
 
 def test_a_target_who_speaks_late_is_waited_for():

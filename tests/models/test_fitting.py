@@ -85,6 +85,11 @@ def test_watson_odds_match_the_complex_form():
         for half in halves
     )
     np.testing.assert_allclose(model.odds(equations.to_stft(spectra))[0], np.log(speech / noise), atol=1e-3)
+    wide = watson.Location(
+        *(watson.Watson(*(part.repeat(40, 0) for part in each)) for each in (model.speech, model.noise)), True
+    )
+    found = watson.Choice([wide, wide]).log_likelihoods(equations.to_stft(spectra.repeat(40, 2)))
+    np.testing.assert_allclose(found, [np.log((speech + noise) / 2).mean()] * 2, atol=1e-3)
 
 
 def test_watson_em_recovers_known_parameters():
