@@ -50,7 +50,7 @@ def follow(block: Block, talkers: Talkers, begin: int, end: int) -> list[Span]:
     spans = []
     for (start, stop), turn in zip(pairwise(edges), np.split(path, jumps), strict=True):
         if start < end and stop > begin:
-            delays, visited = talkers.delays[np.bincount(turn).argmax()], sorted(set(turn.tolist()))
+            delays, visited = talkers.delays[np.bincount(turn).argmax()], np.unique(turn)
             track = talkers.track(talkers.delays[visited])
             first, last = max(start - _OVERLAP, begin), min(stop + _OVERLAP, end)
             spans.append(

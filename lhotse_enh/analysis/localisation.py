@@ -107,11 +107,11 @@ def find_talkers(block: Block, presence: Presence) -> Talkers:
     owners, strength = _owners(csp)
     if strength < floors.WEIGHT:
         return Talkers(np.zeros((1, count)), np.zeros((1, csp.shape[1])), np.zeros(1), csp, loudness)
-    found = sorted(set(owners.tolist()))
+    found, owners = np.unique(owners, return_inverse=True)
     if count == 2:  # the one pair has been summed already
-        lags = ((owners == np.array(found)[:, None]).astype(f32) @ csp).argmax(2).T
+        lags = ((owners == np.arange(len(found))[:, None]).astype(f32) @ csp).argmax(2).T
     else:
-        lags = locate(block.spectra, weights, np.searchsorted(found, owners)[windows], len(found))[0][:, 1:]
+        lags = locate(block.spectra, weights, owners[windows], len(found))[0][:, 1:]
     heights = _heights(csp, lags)
     if len(lags) > 1:
         lags, heights = _without_skirts(lags, heights, weights.sum(0))

@@ -20,9 +20,8 @@ _HEARD, _FEWEST = 0.35, 5  # the share of the windows that is listened to, loude
 def rank(scene: Scene, listener: Listener | None) -> Talkers:
     """The scene's talkers, with those in contention ordered by how loud their speech is."""
     talkers, audio = scene.talkers, scene.block.audio
-    if listener is None or len(talkers.shares) == 1:
-        return talkers
-    if len(contenders := np.flatnonzero(talkers.shares * front_bonus(talkers.delays) > _CONTENDER)) < 2:
+    contenders = np.flatnonzero(talkers.shares * front_bonus(talkers.delays) > _CONTENDER)
+    if listener is None or len(contenders) < 2:
         return talkers
     sounding = np.flatnonzero(talkers.loudness)
     loudness = np.convolve(talkers.loudness, np.ones(3))[1:-1][sounding]  # neighbours come along, for context

@@ -95,7 +95,9 @@ def _unlike(bands: np.ndarray, levels: np.ndarray) -> np.ndarray:
     shapes = bands - levels[:, None]
     gaps = np.abs(shapes - np.roll(shapes, 1, 0)).mean(1)
     gaps = np.minimum(gaps, np.roll(gaps, -1, 0))
-    return gaps > _UNLIKE if gaps.max() <= _UNLIKE else _lasting(gaps) > _UNLIKE
+    if gaps.max() <= _UNLIKE:
+        return np.zeros(gaps.shape, bool)
+    return _lasting(gaps) > _UNLIKE
 
 
 def _against_the_others(levels: np.ndarray) -> np.ndarray:

@@ -97,9 +97,8 @@ class DolphinNet:
         target is silent there is nothing to spare, and another talker would be transcribed.
         """
         amplitudes = np.exp(f32(0.5) * levels)
-        kept, total = (
-            np.convolve(each.sum(0), np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR]
-            for each in (amplitudes * maps.mask_gains(logits, 0.0, 1.0), amplitudes)
+        kept, total = maps.smooth(
+            np.stack([(amplitudes * maps.mask_gains(logits, 0.0, 1.0)).sum(0), amplitudes.sum(0)]), _NEAR
         )
         return np.interp(kept / total, _TALKING, (self.gain_floor, max(self.speech_floor, self.gain_floor))).astype(f32)
 
