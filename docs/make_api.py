@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def _signature(thing: object, names: set[str] | None = None) -> str:
     """Without annotations, which would bury the names. ``names`` picks parameters."""
     parameters = [
         each.replace(annotation=each.empty)
-        for each in inspect.signature(thing).parameters.values()
+        for each in inspect.signature(thing, annotation_format=Format.STRING).parameters.values()
         if each.name != "self" and (names is None or each.name in names)
     ]
     text = re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", str(inspect.Signature(parameters)))

@@ -112,7 +112,7 @@ def bearings(directions: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, st
 
 def plot(
     extractor: ArrayExtractor, excerpt: Excerpt, title: str = "", start: float = 0.0, duration: float = np.inf
-) -> "Figure":
+) -> Figure:
     """Fbank before and after, the gains, directions and fallbacks, the factorial model's aliasing, and turns."""
     try:
         from matplotlib.figure import Figure
@@ -154,7 +154,7 @@ def plot(
     return figure
 
 
-def _speakers(axes: "Axes", turns: list[Turn]) -> None:
+def _speakers(axes: Axes, turns: list[Turn]) -> None:
     names = sorted({turn.speaker for turn in turns})
     for turn in turns:
         row = names.index(turn.speaker)
@@ -164,7 +164,7 @@ def _speakers(axes: "Axes", turns: list[Turn]) -> None:
     axes.invert_yaxis()
 
 
-def _directions(axes: "Axes", drawing: Drawing) -> None:
+def _directions(axes: Axes, drawing: Drawing) -> None:
     legend: dict[str, Any] = {}
     known = np.array([path[0] for _, _, path in drawing.kept] + [each[1] for each in drawing.heard])
     for positions, delays, activity in drawing.heard:

@@ -29,7 +29,7 @@ class Block:
     origin: int
 
     @classmethod
-    def of(cls, audio: np.ndarray, origin: int = 0, repair: Repair | None = None) -> "Block":
+    def of(cls, audio: np.ndarray, origin: int = 0, repair: Repair | None = None) -> Block:
         repair = repair or untouched(len(audio))
         repaired, level = repair.apply(audio)
         return cls(repaired, repair, level, origin)

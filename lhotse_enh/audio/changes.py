@@ -72,7 +72,7 @@ def _changes(block: Block) -> np.ndarray:
     if alive.sum() < 2:
         return changed
     away = _off_in_level(levels[alive]) | _unlike(bands[alive], levels[alive])
-    changed[np.ix_(alive, sounding[1:])] = away[:, 1:] != away[:, :-1]
+    changed[np.ix_(np.flatnonzero(alive), sounding[1:])] = away[:, 1:] != away[:, :-1]
     return changed
 
 

@@ -40,7 +40,7 @@ class Excerpt:
         """It takes a read of one sample."""
         return len(self.read(self.start, min(self.start + 1, self.stop)))
 
-    def within(self, margin: int) -> "Excerpt":
+    def within(self, margin: int) -> Excerpt:
         """The same with no more than ``margin`` samples of context on either side."""
         low, high = max(self.start - margin, 0), max(min(self.stop + margin, self.num_samples), self.stop)
         return replace(
@@ -52,7 +52,7 @@ class Excerpt:
         )
 
     @classmethod
-    def whole(cls, samples: np.ndarray, sampling_rate: int, turns: tuple[Turn, ...] = ()) -> "Excerpt":
+    def whole(cls, samples: np.ndarray, sampling_rate: int, turns: tuple[Turn, ...] = ()) -> Excerpt:
         """All of a (channels, samples) array."""
         length = samples.shape[1]
         return cls(lambda first, last: samples[:, first:last], sampling_rate, length, 0, length, turns)

@@ -20,7 +20,7 @@ class Repair:
     lag: int = 0  # samples by which these channels run behind the first
 
     @classmethod
-    def of(cls, num_channels: int, channels: np.ndarray, gains: np.ndarray | None = None) -> "Repair":
+    def of(cls, num_channels: int, channels: np.ndarray, gains: np.ndarray | None = None) -> Repair:
         copies = 2 if len(channels) == 1 else 1
         return cls(
             num_channels,

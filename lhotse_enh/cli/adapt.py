@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.argument("source", metavar="INPUT", type=PATH)
 @partial(extractor_options, default="dolphin")
 @model_options
-def adapt(source: Path, extractor: ArrayExtractor, read: Callable[..., CutSet], fitting: dict) -> "Model":
+def adapt(source: Path, extractor: ArrayExtractor, read: Callable[..., CutSet], fitting: dict) -> Model:
     """Fit a model for dolphin and factorial to noisy audio alone. --model gives the one to start from."""
     from lhotse_enh.training import adapt_model
 

@@ -52,7 +52,7 @@ class Setting(click.ParamType):
         name = name.lower().replace("-", "_")
         try:
             return name, None if text == "None" else yaml.safe_load(text)
-        except (yaml.YAMLError, RecursionError):
+        except yaml.YAMLError, RecursionError:
             return name, text
 
 

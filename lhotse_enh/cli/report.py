@@ -27,7 +27,7 @@ def report(out: Path, as_json: bool, doubtful: bool) -> None:
     rows = [_HEADERS, *map(_cells, cuts)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        click.echo("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
 
 def _cells(cut: dict) -> tuple[str, ...]:

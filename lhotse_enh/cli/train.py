@@ -33,7 +33,7 @@ def train(
     settings: tuple,
     read: Callable[..., CutSet],
     fitting: dict,
-) -> "Model":
+) -> Model:
     """Fit a model for dolphin and factorial to separate speech and noise recordings."""
     from lhotse_enh.training import train_model
 

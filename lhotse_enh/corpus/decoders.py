@@ -49,7 +49,7 @@ def open_decoder(extent: Extent, expected: float | None = None) -> Decoder:
     try:
         # An mp3 is kept from libsndfile, whose decoder writes complaints to stderr.
         sound = None if _MPEG.match(head) or _is_unfinished_flac(head) else _open(extent)
-    except (soundfile.LibsndfileError, TypeError):
+    except soundfile.LibsndfileError, TypeError:
         sound = None
     if sound is None or sound.subtype.startswith("MPEG") or not _can_seek(sound, samples):
         from lhotse_enh.corpus.ffmpeg import open_with_ffmpeg

@@ -20,7 +20,7 @@ class Extent:
     version: tuple[int, ...] = ()  # a file's size, time and inode
 
     @classmethod
-    def of(cls, name: str, content: Path | bytes) -> "Extent":
+    def of(cls, name: str, content: Path | bytes) -> Extent:
         if isinstance(content, bytes):
             return cls(name, content, 0, len(content))
         status = content.stat()
@@ -34,7 +34,7 @@ class Extent:
         """If the extent is all of a file."""
         return self.content if isinstance(self.content, Path) and len(self) == self.version[0] else None
 
-    def part(self, start: int, stop: int) -> "Extent":
+    def part(self, start: int, stop: int) -> Extent:
         return replace(self, start=min(self.start + start, self.stop), stop=min(self.start + stop, self.stop))
 
     def open(self) -> BinaryIO:

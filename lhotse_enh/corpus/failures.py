@@ -14,7 +14,7 @@ class Failure:
     message: str
 
     @classmethod
-    def of(cls, error: BaseException, name: str, files: Sequence[Path] = ()) -> "Failure":
+    def of(cls, error: BaseException, name: str, files: Sequence[Path] = ()) -> Failure:
         """Names the first of the cut's ``files`` too, unless the error has named one."""
         cause = str(error) if isinstance(error, InputError) else describe(error)
         named = not files or any(str(path) in cause for path in files)

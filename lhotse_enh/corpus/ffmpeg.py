@@ -28,10 +28,10 @@ _MP3_OVERLAP = 3  # frames that fill the decoder's filters
 _MP3_FRAME_COUNT = re.compile(rb"(?:Xing|Info)\0\0\0[\1\3\5\7\x09\x0b\x0d\x0f](....)|VBRI.{10}(....)", re.DOTALL)
 _TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN")
 
-_opened: "weakref.WeakValueDictionary[Extent, Mp3 | Decoded]" = weakref.WeakValueDictionary()
+_opened: weakref.WeakValueDictionary[Extent, Mp3 | Decoded] = weakref.WeakValueDictionary()
 
 
-def open_with_ffmpeg(extent: Extent, samples: Samples | None = None) -> "Mp3 | Decoded":
+def open_with_ffmpeg(extent: Extent, samples: Samples | None = None) -> Mp3 | Decoded:
     """A file is gone through once, for as long as somebody holds the result."""
     if (decoder := _opened.get(extent)) is not None:
         return decoder
@@ -41,7 +41,7 @@ def open_with_ffmpeg(extent: Extent, samples: Samples | None = None) -> "Mp3 | D
     with extent.open() as file:
         try:
             container = av.open(_Nameless(file), "r", options=options)
-        except (av.FFmpegError, OSError):
+        except av.FFmpegError, OSError:
             raise InputError(
                 f"{extent.name}: not readable as audio; if it is not truncated, convert it to wav or flac"
             ) from None

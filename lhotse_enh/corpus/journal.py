@@ -206,7 +206,7 @@ def _locked(root: Path) -> Iterator[None]:
         with (root / STATE / "lock").open("w") as lock:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
+            except BlockingIOError, PermissionError:
                 raise taken from None
             yield
     finally:

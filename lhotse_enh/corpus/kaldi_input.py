@@ -111,7 +111,7 @@ def _sources(value: str) -> list[AudioSource]:
 def _exists(source: str) -> bool:
     try:
         return locate(source)[0].is_file()
-    except (OSError, ValueError):  # too long for one name
+    except OSError, ValueError:  # too long for one name
         return False
 
 

@@ -54,7 +54,7 @@ def check_plain(path: str | Path) -> None:
 def size_of(path: Path) -> int | None:
     try:
         return path.stat().st_size
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 

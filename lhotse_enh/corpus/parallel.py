@@ -4,34 +4,33 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from lhotse_enh.errors import InputError
 from lhotse_enh.threads import one_thread
 
-T = TypeVar("T")
-R = TypeVar("R")
-
+# Python's default would run the user's script again in each worker, and import torch again. macOS cannot fork safely.
+_WORKERS = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
 _AHEAD_PER_JOB = 8
 _AHEAD_ON_EXECUTOR = 512  # its number of workers is not known, and may grow
 
 
-def map_ordered(
+def map_ordered[T, R](
     function: Callable[[T], R], items: Iterable[T], num_jobs: int = 1, executor: Executor | None = None
-) -> Generator[tuple[T, "Future[R]"], None, None]:
+) -> Generator[tuple[T, Future[R]]]:
     """Each item with the future of its result. Only a bounded number of items is read ahead."""
     submit: Callable[..., Future[R]]
     with ExitStack() as stack:
         if executor is not None:
             submit, ahead = executor.submit, max(_AHEAD_ON_EXECUTOR, _AHEAD_PER_JOB * num_jobs)
         elif num_jobs > 1:
-            pool = stack.enter_context(ProcessPoolExecutor(num_jobs, initializer=_follow_parent))
+            pool = stack.enter_context(ProcessPoolExecutor(num_jobs, _WORKERS, _follow_parent))
             submit, ahead = pool.submit, _AHEAD_PER_JOB * num_jobs
         else:
             submit, ahead = _run_now, 1
@@ -86,13 +85,13 @@ def _sure_interrupts() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def _run_now(function: Callable[..., R], /, *arguments: object) -> "Future[R]":
+def _run_now[R](function: Callable[..., R], /, *arguments: object) -> Future[R]:
     future: Future[R] = Future()
     future.set_result(function(*arguments))
     return future
 
 
-def _in_folder(function: Callable[[T], R], item: T, folder: Path) -> R:
+def _in_folder[T, R](function: Callable[[T], R], item: T, folder: Path) -> R:
     os.chdir(folder)  # a cluster's workers start elsewhere, and manifests may hold relative paths
     with one_thread():
         return function(item)

@@ -99,14 +99,14 @@ class Runner(ABC):
 
     def results(
         self, function: Callable[[Any], Any], tasks: Iterable[Task], run: object = None
-    ) -> Generator[tuple[Task, Any], None, None]:
+    ) -> Generator[tuple[Task, Any]]:
         """Each task with its result, its ``Failure``, or None if it was skipped."""
         work = partial(attempt, function, run or uuid.uuid4())
         with closing(map_ordered(work, _batches(tasks), self.num_jobs, self.executor)) as done:
             for batch, future in done:
                 try:
                     results = future.result()
-                except (OSError, BrokenExecutor, CancelledError):
+                except OSError, BrokenExecutor, CancelledError:
                     raise
                 except Exception as error:  # Dask gives up on a batch that has killed several workers
                     results = [(Failure.of(error, task.id), []) for task in batch]

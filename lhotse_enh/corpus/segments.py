@@ -41,7 +41,7 @@ class Segment:
     context: float = 0.0
 
     @classmethod
-    def whole(cls, cut: Cut, channels: Sequence[int] | None = None, context: float = 0.0) -> "Segment":
+    def whole(cls, cut: Cut, channels: Sequence[int] | None = None, context: float = 0.0) -> Segment:
         supervisions = list(cut.supervisions)
         turns = tuple(_turn(supervision, channels_of(cut, channels)) for supervision in supervisions)
         return cls(cut.id, _bare(cut), 0.0, cut.duration, supervisions, turns, channels, context)

@@ -31,14 +31,14 @@ class Sighting(NamedTuple):
     audio: int
 
     @classmethod
-    def of(cls, supervision: SupervisionSegment, cut: Cut) -> "Sighting":
+    def of(cls, supervision: SupervisionSegment, cut: Cut) -> Sighting:
         labels = hash(repr((supervision.recording_id, supervision.speaker, supervision.text)))
         if not has_clock(cut):
             return cls(labels, supervision.duration, None, 0)
         audio = hash(repr(cut.recording.sources))
         return cls(labels, supervision.duration, cut.start + supervision.start, audio)
 
-    def matches(self, other: "Sighting") -> bool:
+    def matches(self, other: Sighting) -> bool:
         one_clock = self.start is not None and other.start is not None and self.audio == other.audio
         moved = one_clock and abs(self.start - other.start) > _ROUNDING  # type: ignore[operator]
         return self.labels == other.labels and abs(self.duration - other.duration) <= _ROUNDING and not moved

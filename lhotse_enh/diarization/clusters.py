@@ -33,7 +33,7 @@ class Cluster:
     voice: Voice
     shelved: tuple[tuple[int, np.ndarray], ...] = ()  # earlier tracks, which linking no longer looks at
 
-    def __add__(self, other: "Cluster") -> "Cluster":
+    def __add__(self, other: Cluster) -> Cluster:
         """If their microphones differ, the covariances are those of the one with more speech."""
         alike = (
             [self, other] if self.channels == other.channels else [max(self, other, key=lambda one: one.totals[LOW])]
@@ -48,7 +48,7 @@ class Cluster:
             self.shelved + other.shelved,
         )
 
-    def shelve(self, keep: int) -> "Cluster":
+    def shelve(self, keep: int) -> Cluster:
         """With only the last ``keep`` tracks at hand, so that a comparison takes no longer after hours of audio."""
         tracks = sorted(self.tracks.items())
         return replace(self, tracks=dict(tracks[-keep:]), shelved=self.shelved + tuple(tracks[:-keep]))

@@ -27,7 +27,7 @@ class Voice:
     moments: np.ndarray  # (1 + cepstra, 1 + cepstra): outer products of [1, cepstra]; the level is cepstrum 0
     pitches: np.ndarray  # (pitches,)
 
-    def __add__(self, other: "Voice") -> "Voice":
+    def __add__(self, other: Voice) -> Voice:
         return Voice(self.moments + other.moments, self.pitches + other.pitches)
 
 

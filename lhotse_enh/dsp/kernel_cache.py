@@ -24,7 +24,7 @@ _IMPORT = re.compile(r"^from (lhotse_enh[\w.]*) import (\([^)]*\)|.*)", re.MULTI
 def cache_for(function: Callable[..., Any]) -> Any:
     try:
         return _Cache(function)
-    except (RuntimeError, OSError):  # no folder can be written
+    except RuntimeError, OSError:  # no folder can be written
         return _NoCache()
 
 

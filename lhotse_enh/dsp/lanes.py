@@ -77,7 +77,7 @@ def _padded(parts: list[Any], count: int) -> list[Any]:
 
 
 def _by_part(instruction: str, builder: Any, a: list[Any], b: list[Any]) -> list[Any]:
-    return list(map(getattr(builder, instruction), _padded(a, len(b)), _padded(b, len(a))))
+    return list(map(getattr(builder, instruction), _padded(a, len(b)), _padded(b, len(a)), strict=True))
 
 
 def _product(builder: Any, a: list[Any], b: list[Any]) -> list[Any]:

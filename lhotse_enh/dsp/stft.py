@@ -42,7 +42,7 @@ class Framing:
         return np.fft.rfftfreq(self.length, 1 / SAMPLING_RATE)
 
     @functools.cached_property
-    def sparse(self) -> "Framing":
+    def sparse(self) -> Framing:
         """With less overlap, which is enough for gains that are gentle or go by bands."""
         return Framing(self.length, max(self.shift, 3 * self.length // 8))
 

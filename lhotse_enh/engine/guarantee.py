@@ -105,9 +105,9 @@ class Guarantee:
         (start, stop), origin = stretch, self.scene.block.origin
         taken = np.flatnonzero(kept | (~self._open & self.scene.presence.speaking))
         reach = _TURN if stop - start >= _TURN else _ONSET
-        first = max(start - reach, taken[taken < start].max(initial=-reach) + 1 - _OVERLAP)
-        last = min(stop + reach, taken[taken >= stop].min(initial=stop + reach) + _OVERLAP)
-        begin, end = max(origin + FRAME * int(first), self.plan.start), min(origin + FRAME * int(last), self.plan.stop)
+        first = max(start - reach, int(taken[taken < start].max(initial=-reach)) + 1 - _OVERLAP)
+        last = min(stop + reach, int(taken[taken >= stop].min(initial=stop + reach)) + _OVERLAP)
+        begin, end = max(origin + FRAME * first, self.plan.start), min(origin + FRAME * last, self.plan.stop)
         planned = max(self.plan.spans, key=lambda span: min(span.stop, end) - max(span.start, begin))
         return Span(begin, end, planned.delays, speaker=planned.speaker, talker=planned.talker)
 

@@ -29,7 +29,7 @@ class HighBand:
     reader: Reader
 
     @classmethod
-    def of(cls, reader: Reader, rate: int) -> "HighBand | None":
+    def of(cls, reader: Reader, rate: int) -> HighBand | None:
         """None unless both the recording and an output at ``rate`` reach above the methods' band."""
         return cls(Reader(reader.excerpt, rate)) if min(rate, reader.excerpt.sampling_rate) > SAMPLING_RATE else None
 

@@ -22,7 +22,7 @@ class Expected(NamedTuple):
     needed: np.ndarray  # (frames,) how much of their sum the output must hold
 
     @classmethod
-    def of(cls, presence: Presence) -> "Expected":
+    def of(cls, presence: Presence) -> Expected:
         amplitudes = np.sqrt(maps.smooth(presence.direct[SPEECH_BANDS], SMEAR) / f32(2 * SMEAR + 1))
         return cls(amplitudes, np.where(presence.quiet, _LOST_IF_QUIET, _LOST) * amplitudes.sum(0))
 

@@ -39,7 +39,7 @@ class Piece:
         within = (centres >= self.span.start) & (centres < self.span.stop)
         return maps.at_frames(powers, (centres - self.origin) / self.framing.shift) * (within * f32(estimate.level**2))
 
-    def scaled(self, gains: np.ndarray) -> "Piece":
+    def scaled(self, gains: np.ndarray) -> Piece:
         """With (bands, frames) amplitude gains that are given on the block's frames."""
         block, estimate = self.block, self.estimate
         places = np.interp(self.centres, block.centres, np.arange(len(block.centres)))

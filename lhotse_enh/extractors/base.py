@@ -63,7 +63,7 @@ class ArrayExtractor(FeatureExtractor):
         super().__init__(config)
 
     @abstractmethod
-    def method(self) -> "Method | None":
+    def method(self) -> Method | None:
         """The method with its model loaded, or None for the first microphone as it is."""
 
     @property
@@ -159,7 +159,7 @@ class ArrayExtractor(FeatureExtractor):
         """Whether band gains go straight into the features."""
         return False
 
-    def planner(self, excerpt: Excerpt) -> "Planner":
+    def planner(self, excerpt: Excerpt) -> Planner:
         from lhotse_enh.analysis.planner import Planner
 
         method = self.method()
@@ -176,7 +176,7 @@ class ArrayExtractor(FeatureExtractor):
             return True
         return self.method() is None
 
-    def _pieces(self, excerpt: Excerpt, record: Record | None) -> tuple[Iterator["Piece"], Reader]:
+    def _pieces(self, excerpt: Excerpt, record: Record | None) -> tuple[Iterator[Piece], Reader]:
         from lhotse_enh.engine.offline import pieces
 
         method, planner = self.method(), self.planner(excerpt)

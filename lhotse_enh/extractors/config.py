@@ -148,7 +148,7 @@ def _target(target: Any) -> str | list[float]:
         return target.strip().lower()
     try:
         delays = [float(delay) for delay in (target.strip("[]() ").split(",") if isinstance(target, str) else target)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         delays = []
     if len(delays) < 2:
         raise InputError(
@@ -174,7 +174,7 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
             number = float(value)  # YAML reads 1e-3 as text
             if math.isfinite(number) and kind(number) == number:
                 return kind(number)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pass
     elif type(value) is kind:
         return value

@@ -80,7 +80,7 @@ class DolphinFbank(ArrayExtractor):
     key = "dolphin-fbank"
     config_type = DolphinFbankConfig
 
-    def method(self) -> "Dolphin":
+    def method(self) -> Dolphin:
         from lhotse_enh.methods.dolphin import Dolphin
 
         config = self.config
@@ -99,7 +99,7 @@ class FactorialFbank(ArrayExtractor):
     key = "factorial-fbank"
     config_type = FactorialFbankConfig
 
-    def method(self) -> "Factorial":
+    def method(self) -> Factorial:
         from lhotse_enh.methods.factorial import Factorial
 
         config = self.config

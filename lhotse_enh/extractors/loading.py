@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from lhotse_enh.errors import InputError
 
@@ -11,10 +11,8 @@ if TYPE_CHECKING:
     from lhotse_enh.extractors.gmm import GmmConfig
     from lhotse_enh.models.model import Model
 
-T = TypeVar("T")
 
-
-def cached(load: Callable[..., T], path: str | None) -> T:
+def cached[T](load: Callable[..., T], path: str | None) -> T:
     """``load(path)``, again only if the file has changed."""
     status = Path(path).stat() if path and Path(path).is_file() else None
     return _load(load, status and (status.st_ino, status.st_mtime_ns, status.st_size), path)
@@ -25,7 +23,7 @@ def _load(load: Callable[..., Any], _stamp: object, path: str | None) -> Any:
     return load(path)
 
 
-def gmm_model(config: "GmmConfig") -> "Model":
+def gmm_model(config: GmmConfig) -> Model:
     from lhotse_enh.models.model import Model
 
     model = cached(Model.load, config.model)

@@ -34,7 +34,7 @@ class DolphinNetFbank(ArrayExtractor):
     key = "dolphin-net-fbank"
     config_type = DolphinNetFbankConfig
 
-    def method(self) -> "DolphinNet":
+    def method(self) -> DolphinNet:
         from lhotse_enh.methods.dolphin_net import DolphinNet
         from lhotse_enh.nn.networks import MaskNetwork
 

@@ -44,7 +44,7 @@ class OnlineFbank(ABC):
 
     @staticmethod
     @abstractmethod
-    def _prepare(config: Any) -> tuple[Any, "LiveMethod"]:
+    def _prepare(config: Any) -> tuple[Any, LiveMethod]:
         """The checked config, and its method."""
 
     def _rehearse(self) -> None:
@@ -144,7 +144,7 @@ class OnlineDolphinNetFbank(OnlineFbank):
     """dolphin-net on live audio, at most 250 ms behind it. Takes a ``DolphinNetFbankConfig``."""
 
     @staticmethod
-    def _prepare(config: DolphinNetFbankConfig | None) -> tuple[DolphinNetFbankConfig, "LiveMethod"]:
+    def _prepare(config: DolphinNetFbankConfig | None) -> tuple[DolphinNetFbankConfig, LiveMethod]:
         extractor = DolphinNetFbank(config)
         return extractor.config, extractor.replace(
             model=extractor.config.model or BUNDLED / "live-network.npz"
@@ -155,7 +155,7 @@ class OnlineDolphinFbank(OnlineFbank):
     """DOLPHIN on live audio, under 150 ms behind it. Takes a ``DolphinFbankConfig``."""
 
     @staticmethod
-    def _prepare(config: DolphinFbankConfig | None) -> tuple[DolphinFbankConfig, "LiveMethod"]:
+    def _prepare(config: DolphinFbankConfig | None) -> tuple[DolphinFbankConfig, LiveMethod]:
         extractor = DolphinFbank(config)
         if extractor.config.variant == "vts":
             raise InputError("The vts baseline takes its noise from a whole recording. Stream with another variant.")

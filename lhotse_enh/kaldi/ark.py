@@ -186,7 +186,7 @@ def _encode(matrix: np.ndarray, encoding: str) -> bytes:
                     writer.write("key", matrix, _COMPRESSION[encoding])
             file.seek(0)
             ((_, offset),) = _entries(file)
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             raise OSError(errno.ENOSPC, "No space left for temporary files", tempfile.gettempdir()) from None
         file.seek(offset)
         return file.read()
@@ -209,7 +209,7 @@ def _reading(path: Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         raise _damaged(path) from None
 
 

@@ -17,7 +17,7 @@ MAX_FILE_BYTES = 2**28
 _FIELDS = {"<GCONSTS>": 1, "<WEIGHTS>": 1, "<MEANS_INVVARS>": 2, "<INV_VARS>": 2}  # with their dimensions
 
 
-def read_diag_gmm(path: str | Path) -> "Gmm":
+def read_diag_gmm(path: str | Path) -> Gmm:
     """Reads the binary or the text form."""
     from lhotse_enh.models.gmm import Gmm  # it loads numba, which importing the package must not
 
@@ -45,7 +45,7 @@ def read_diag_gmm(path: str | Path) -> "Gmm":
     return Gmm(weights=weights, means=means, variances=variances)
 
 
-def write_diag_gmm(gmm: "Gmm", path: str | Path, binary: bool = True) -> None:
+def write_diag_gmm(gmm: Gmm, path: str | Path, binary: bool = True) -> None:
     """Writes a Kaldi ``DiagGmm``, such as a model's ``speech.bands``."""
     weights, means, variances = (np.asarray(each, np.float64) for each in (gmm.weights, gmm.means, gmm.variances))
     log_weights = np.log(np.maximum(weights, np.finfo(np.float32).tiny))

@@ -67,7 +67,7 @@ class KaldiFeatures:
     @classmethod
     def create(
         cls, extractor: ArrayExtractor, conf: str | Path | None, mfcc: bool, num_mel_bins: int | None
-    ) -> "KaldiFeatures":
+    ) -> KaldiFeatures:
         """Kaldi's defaults replace lhotse's. Settings given to the extractor, then ``conf``, then the bins win."""
         kaldi = {"snip_edges": True, "high_freq": 0.0, "energy_floor": _ENERGY_FLOOR}
         kaldi |= {"num_mel_bins": 23, "use_energy": True} if mfcc else {}
@@ -120,7 +120,7 @@ def read_conf(path: Path, mfcc: bool = False) -> dict[str, Any]:
                 _boolean(text) if isinstance(_ONLY_AT[name], bool) else float(text)
             ):
                 raise KeyError(name)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             cure = f"only {str(_ONLY_AT[name]).lower()} is supported" if name in _ONLY_AT else "correct it"
             raise InputError(f"{place}: --{name} cannot be {text[:60]!r}; {cure}") from None
     return settings

@@ -96,7 +96,7 @@ def _own_file(recording: Recording, channel: int) -> str | None:
         return None
     try:
         info = soundfile.info(path)
-    except (soundfile.LibsndfileError, UnicodeError):
+    except soundfile.LibsndfileError, UnicodeError:
         return None
     plain = info.format in ("WAV", "WAVEX") and info.subtype == "PCM_16"
     return path if plain and info.frames == recording.num_samples else None

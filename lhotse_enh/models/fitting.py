@@ -22,7 +22,7 @@ _MAX_RECOLOURING = 3.0  # log power
 class Spectra:
     """One source's log powers at unit level, on disk, with some frames held out."""
 
-    def __init__(self, num_bins: int, num_bands: int, shared: "Spectra | None" = None) -> None:
+    def __init__(self, num_bins: int, num_bands: int, shared: Spectra | None = None) -> None:
         self._grid = maps.mel_bands(num_bins, num_bands)
         self.bands: Spool = Spool(num_bands, shared.bands if shared else None)
         self.bins, self.held_out = Spool(num_bins, self.bands), Spool(num_bands, self.bands)

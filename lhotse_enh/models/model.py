@@ -117,13 +117,13 @@ class Model:
                 )
 
             mixtures = [
-                map(Watson, *(arrays[f"location.{name}.{part}"] for part in Watson._fields))
+                map(Watson, *(arrays[f"location.{name}.{part}"] for part in Watson._fields), strict=True)
                 for name in ("speech", "noise")
             ]
             return cls(
                 Framing(int(settings["frame_length"]), int(settings["frame_shift"])),
                 source("speech"),
                 source("noise"),
-                tuple(map(Location, *mixtures, map(bool, arrays["location.measured"]))),
+                tuple(map(Location, *mixtures, map(bool, arrays["location.measured"]), strict=True)),
                 {name: source(f"speaker{index}") for index, name in enumerate(settings["speakers"])},
             )

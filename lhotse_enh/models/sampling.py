@@ -32,7 +32,7 @@ class Sample:
 class Spool:
     """Rows of one width in a temporary file, which any number of spools may share, to be read again and again."""
 
-    def __init__(self, width: int, shared: "Spool | None" = None) -> None:
+    def __init__(self, width: int, shared: Spool | None = None) -> None:
         self.width, self.count = width, 0
         self._file: IO[bytes] = shared._file if shared else tempfile.TemporaryFile()  # noqa: SIM115
         self._extents: list[tuple[int, int]] = []

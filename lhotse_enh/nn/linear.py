@@ -30,7 +30,7 @@ class Linear(NamedTuple):
     scales: np.ndarray  # (layers, outputs)
 
     @classmethod
-    def of(cls, matrices: np.ndarray) -> "Linear":
+    def of(cls, matrices: np.ndarray) -> Linear:
         """From (layers, outputs, inputs)."""
         layers, outputs, inputs = matrices.shape
         scales = np.sqrt(np.einsum("loi,loi->lo", matrices, matrices)) / f32(_NORM) + f32(1e-30)

@@ -31,7 +31,7 @@ class DiarizationErrors:
     meetings: int = 0
     counted_right: int = 0
 
-    def __add__(self, other: "DiarizationErrors") -> "DiarizationErrors":
+    def __add__(self, other: DiarizationErrors) -> DiarizationErrors:
         return DiarizationErrors(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     HEADERS = ("DER", "Missed", "False", "Confused", "Speakers counted right")

@@ -28,7 +28,7 @@ class Meetings:
     key: str  # changes with the audio and the turns
 
     @classmethod
-    def read(cls, path: Path) -> "Meetings":
+    def read(cls, path: Path) -> Meetings:
         """A folder with ``cuts.jsonl.gz`` and perhaps ``dry/TURN.wav``, or whatever else ``read_cuts`` takes."""
         cuts = read_cuts(path / "cuts.jsonl.gz" if (path / "cuts.jsonl.gz").exists() else path).to_eager()
         for cut in cuts:

@@ -69,7 +69,7 @@ def qualities(
     outputs = {name: enhance(work, sample, name, Ours(extractor)) for name, extractor in extractors.items()}
     for name, output in {OBSERVED: None, **outputs}.items():
         waves = (wave for (wave,) in output.load()) if output else map(observed, sample.utterances)
-        values = np.array(list(map(quality.measure, waves, targets)))
+        values = np.array(list(map(quality.measure, waves, targets, strict=True)))
         curves[name] = np.array([values[snrs[picked] == snr].mean(axis=0) for snr in levels])
         rows.append([name, *values.mean(axis=0), f"{sample.duration / output.seconds:.0f}" if output else ""])
     quality.draw(picture, levels, curves)

@@ -2,6 +2,8 @@ import errno
 import os
 import resource
 import signal
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -45,6 +47,14 @@ def test_jobs_and_executors_give_the_same_values(tmp_path, cuts, writer):
     with ThreadPoolExecutor(2) as executor:
         WRITERS[writer](cuts, tmp_path / "executor", executor=executor)
     assert values(tmp_path / "one") == values(tmp_path / "two") == values(tmp_path / "executor")
+
+
+def test_a_script_with_jobs_needs_no_main_guard(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from lhotse_enh.corpus.parallel import map_ordered\n"
+        "print([future.result() for _, future in map_ordered(abs, [-1, -2], num_jobs=2)])"
+    )
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "[1, 2]\n"
 
 
 def thread_counts(_):

@@ -1,3 +1,4 @@
+import operator
 import resource
 from contextlib import suppress
 
@@ -124,6 +125,9 @@ def test_as_lhotses_storage_type(tmp_path):
     assert list(KaldiMatrices(tmp_path / "out" / "feats.scp")) == list(cuts.ids)
     for stored in (by_lhotse, by_us):
         validate(CutSet.from_cuts(stored), read_data=True)
-        loader = DataLoader(list(stored), batch_size=None, num_workers=2, collate_fn=lambda cut: cut.load_features())
+        load = operator.methodcaller("load_features")
+        loader = DataLoader(
+            list(stored), batch_size=None, num_workers=2, collate_fn=load, multiprocessing_context="fork"
+        )
         np.testing.assert_allclose(list(loader), expected, atol=1e-4)
     np.testing.assert_allclose(by_us[0].truncate(offset=0.5).load_features(), expected[0][50:], atol=1e-4)

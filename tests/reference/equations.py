@@ -38,7 +38,7 @@ def dolphin_search(x, q, speech, noise, iterations, temperature):
             pdf, cdf = (
                 np.array(
                     [
-                        list(map(f, x, means, variances))
+                        list(map(f, x, means, variances, strict=True))
                         for means, variances in zip(gmm.means, gmm.variances, strict=True)
                     ]
                 )
