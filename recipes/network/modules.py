@@ -1,6 +1,5 @@
 """The product's networks in torch, which can learn. ``lhotse_enh.nn`` runs the files that these write."""
 
-import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import ClassVar, Self
@@ -91,13 +90,4 @@ class MaskNetwork(Network):
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings)
-        self.register_buffer("log_trust", torch.zeros(()))
-        self.register_buffer("log_tradeoff", torch.ones(()))
-
-    @property
-    def trust(self) -> float:
-        return math.exp(self.log_trust)
-
-    @property
-    def tradeoff(self) -> float:
-        return math.exp(self.log_tradeoff)
+        self.log_trust, self.log_tradeoff = nn.Parameter(torch.zeros(())), nn.Parameter(torch.ones(()))
