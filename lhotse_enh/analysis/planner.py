@@ -40,6 +40,7 @@ class Planner:
     repair: bool = True  # off for training data, where noise alone can make a good microphone look faulty, or mono
     _sides: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)  # the side's talker, for each array
     _places: dict[tuple[int, ...], dict[str, np.ndarray]] = field(default_factory=dict)  # of unnamed talkers, likewise
+    _planned: list[list[tuple[Plan, Scene]]] | None = None  # see plan_together
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -47,12 +48,14 @@ class Planner:
 
     def __iter__(self) -> Iterator[list[tuple[Plan, Scene]]]:
         """For each of consecutive stretches, a plan for each array in use, with the scene that it was made from."""
-        for part in self._parts():
-            theirs = self.timeline.rows_of_others(part.start, part.stop)
-            scenes = [scene for scene in part.scenes if not set(scene.block.repair.rows) <= theirs] or part.scenes
-            plans = [self._plan(scene, part.start, part.stop) for scene in scenes]
-            plans[0] = replace(plans[0], left_out=tuple(sorted(part.left_out.items())))
-            yield list(zip(plans, scenes, strict=True))
+        return map(self._plans, self._parts()) if self._planned is None else iter(self._planned)
+
+    def _plans(self, part: arrays.Part) -> list[tuple[Plan, Scene]]:
+        theirs = self.timeline.rows_of_others(part.start, part.stop)
+        scenes = [scene for scene in part.scenes if not set(scene.block.repair.rows) <= theirs] or part.scenes
+        plans = [self._plan(scene, part.start, part.stop) for scene in scenes]
+        plans[0] = replace(plans[0], left_out=tuple(sorted(part.left_out.items())))
+        return list(zip(plans, scenes, strict=True))
 
     @cached_property
     def target_speaks(self) -> bool:
@@ -111,3 +114,14 @@ class Planner:
             name = f"talker{sum(map(len, self._places.values())) + 1}"
         places[name] = delays
         return name
+
+
+def plan_together(planners: list[Planner]) -> list[Planner]:
+    """Make all the plans of several short excerpts now, a step at a time."""
+    parts = [list(planner._parts()) for planner in planners]
+    for finding in ("presence", "talkers"):
+        for scene in (part.scenes[0] for own in parts for part in own):
+            getattr(scene, finding)
+    for planner, own in zip(planners, parts, strict=True):
+        planner._planned = list(map(planner._plans, own))
+    return planners

@@ -10,15 +10,16 @@ from lhotse_enh.dsp.compiled import add_scaled, f32, inline, kernel
 @inline
 def sum_and_difference(channels: np.ndarray, total: np.ndarray, difference: np.ndarray) -> None:
     """One bin's (channels, 2, frames) to two (2, frames): their mean, and the last half's less the first's."""
-    count, sums, differences = len(channels), as_floats(total), as_floats(difference)
+    count = len(channels)
     clear(total)
     clear(difference)
     for channel in range(count):
         share, side = f32(1 / count), f32((int(2 * channel >= count) - int(2 * channel < count - 1)) / count)
-        values = as_floats(channels[channel])
-        for index in range(len(values)):
-            sums[index] += share * values[index]
-            differences[index] += side * values[index]
+        for part in range(2):
+            values, sums, differences = channels[channel, part], total[part], difference[part]
+            for t in range(len(values)):
+                sums[t] += share * values[t]
+                differences[t] += side * values[t]
 
 
 @inline

@@ -127,6 +127,17 @@ def exp(x: Any) -> Any:
 
 
 @inline
+def rough_exp2(x: Any) -> Any:
+    """Two to a power under 100, good to 1e-4 of the value, in two thirds of the steps."""
+    held = max(x, f32(-58))
+    whole = rounded(held)
+    r = held - whole
+    return (f32(0.99992807) + r * (f32(0.69326099) + r * (f32(0.24261112) + r * f32(0.05517162)))) * _power_of_two(
+        whole
+    )
+
+
+@inline
 def log(x: Any) -> Any:
     """Good to 1e-5 for positive normal numbers."""
     r = _mantissa(x) - f32(1)

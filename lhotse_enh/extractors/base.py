@@ -5,6 +5,7 @@ The engine and numba load on first use, so that importing the package and buildi
 
 import hashlib
 import json
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 Samples = np.ndarray | torch.Tensor
 _PLAIN_BLOCK = 30  # seconds
 _UTTERANCE = 20.0  # seconds at most
+_TOGETHER = 700_000  # samples of all channels in a group of short cuts; more would outgrow the cache
 
 
 class ArrayExtractor(FeatureExtractor):
@@ -102,9 +104,7 @@ class ArrayExtractor(FeatureExtractor):
 
     def extract(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (frames, bins) float32. A tensor gives a tensor."""
-        blocks = self.feature_blocks(synchronised(whole(samples, sampling_rate)))
-        with one_thread():
-            return _like(samples, np.concatenate([np.empty((0, self.config.num_features), np.float32), *blocks]))
+        return _like(samples, self._joined(self.feature_blocks(synchronised(whole(samples, sampling_rate)))))
 
     def enhance(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (samples,) float32 at the same rate, in step with the first microphone."""
@@ -124,13 +124,29 @@ class ArrayExtractor(FeatureExtractor):
         if isinstance(samples, np.ndarray | torch.Tensor) and samples.ndim < 3 and lengths is None:
             return self.extract(samples, sampling_rate)
         ends = [None] * len(samples) if lengths is None else [int(length) for length in lengths]
+        groups = _groups(item[..., :end] for item, end in zip(samples, ends, strict=True))
         with one_thread():
-            results: list[Any] = [
-                self.extract(item[..., :end], sampling_rate) for item, end in zip(samples, ends, strict=True)
-            ]
+            results: list[Any] = [each for group in groups for each in self._extract_together(group, sampling_rate)]
         if len(results) < 2 or len({result.shape for result in results}) > 1:
             return results
         return torch.stack(results) if isinstance(results[0], torch.Tensor) else np.stack(results)
+
+    def _extract_together(self, group: list[Samples], sampling_rate: int) -> list[Samples]:
+        """Each step for all before the next, while its code and weights are in the cache. The results are the same."""
+        excerpts, kind = [synchronised(whole(each, sampling_rate)) for each in group], type(self)
+        overridden = (kind.extract, kind.feature_blocks) != (ArrayExtractor.extract, ArrayExtractor.feature_blocks)
+        if len(group) == 1 or overridden or any(map(self.is_plain, excerpts)):
+            return [self.extract(each, sampling_rate) for each in group]
+        from lhotse_enh.analysis.planner import plan_together
+
+        planners = plan_together([self.planner(each) for each in excerpts])
+        pieces = [list(self._pieces(each, None)) for each in planners]
+        blocks = map(self._features, pieces, (each.reader for each in planners), strict=True)
+        return list(map(_like, group, map(self._joined, blocks), strict=True))
+
+    def _joined(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
+        with one_thread():
+            return np.concatenate([np.empty((0, self.config.num_features), np.float32), *blocks])
 
     def extract_from_samples_and_store(
         self, samples: np.ndarray, storage: Any, sampling_rate: int, *args: Any, **kwargs: Any
@@ -144,15 +160,27 @@ class ArrayExtractor(FeatureExtractor):
 
     def audio_blocks(self, excerpt: Excerpt, record: Record | None = None) -> Iterator[np.ndarray]:
         """The enhanced excerpt at its own rate, in consecutive blocks. What was done goes into ``record``."""
-        return _on_one_thread(self._waveform(excerpt, excerpt.sampling_rate, record))
+        if self.is_plain(excerpt):
+            return _on_one_thread(_first_channel(excerpt, excerpt.sampling_rate, record))
+        from lhotse_enh.engine.mixing import waveform_at
+
+        planner = self.planner(excerpt)
+        return _on_one_thread(waveform_at(self._pieces(planner, record), planner.reader, excerpt.sampling_rate))
 
     def feature_blocks(self, excerpt: Excerpt, record: Record | None = None) -> Iterator[np.ndarray]:
         """The excerpt's features in consecutive (frames, bins) blocks. What was done goes into ``record``."""
-        if not self._direct or self.is_plain(excerpt):
-            return _on_one_thread(fbank_blocks(self._waveform(excerpt, self.config.sampling_rate, record), self.config))
+        if self.is_plain(excerpt):
+            return _on_one_thread(fbank_blocks(_first_channel(excerpt, self.config.sampling_rate, record), self.config))
+        planner = self.planner(excerpt)
+        return _on_one_thread(self._features(self._pieces(planner, record), planner.reader))
+
+    def _features(self, pieces: Iterable[Piece], reader: Reader) -> Iterator[np.ndarray]:
+        from lhotse_enh.engine.mixing import waveform_at
         from lhotse_enh.extractors.direct import direct_features
 
-        return _on_one_thread(direct_features(*self._pieces(excerpt, record), self.config))
+        if self._direct:
+            return direct_features(pieces, reader, self.config)
+        return fbank_blocks(waveform_at(pieces, reader, self.config.sampling_rate), self.config)
 
     @property
     def _direct(self) -> bool:
@@ -176,22 +204,30 @@ class ArrayExtractor(FeatureExtractor):
             return True
         return self.method() is None
 
-    def _pieces(self, excerpt: Excerpt, record: Record | None) -> tuple[Iterator[Piece], Reader]:
+    def _pieces(self, planner: Planner, record: Record | None) -> Iterator[Piece]:
         from lhotse_enh.engine.offline import pieces
 
-        method, planner = self.method(), self.planner(excerpt)
+        method = self.method()
         assert method is not None
-        return pieces(planner, method, record), planner.reader
+        return pieces(planner, method, record)
 
-    def _waveform(self, excerpt: Excerpt, rate: int, record: Record | None) -> Iterator[np.ndarray]:
-        if self.is_plain(excerpt):
-            reader, length, step = Reader(excerpt, rate), length_at(excerpt, rate), _PLAIN_BLOCK * rate
-            if record is not None:
-                record.used.add(0)
-            return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
-        from lhotse_enh.engine.mixing import waveform_at
 
-        return waveform_at(*self._pieces(excerpt, record), rate)
+def _first_channel(excerpt: Excerpt, rate: int, record: Record | None) -> Iterator[np.ndarray]:
+    reader, length, step = Reader(excerpt, rate), length_at(excerpt, rate), _PLAIN_BLOCK * rate
+    if record is not None:
+        record.used.add(0)
+    return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
+
+
+def _groups(items: Iterable[Samples]) -> list[list[Samples]]:
+    """Consecutive recordings, as many as are worth taking together."""
+    groups, size = list[list[Samples]](), math.inf
+    for item in items:
+        if (size := size + math.prod(item.shape)) > _TOGETHER:
+            groups.append([])
+            size = math.prod(item.shape)
+        groups[-1].append(item)
+    return groups
 
 
 def whole(samples: Samples, sampling_rate: int) -> Excerpt:

@@ -8,14 +8,14 @@ of microphones. A unit vector D of two complex numbers is, up to its phase, a po
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lhotse_enh.dsp import compiled, floors
 from lhotse_enh.dsp.arrays import clear, empty, real_lanes
 from lhotse_enh.dsp.channels import sum_and_difference
-from lhotse_enh.dsp.compiled import f32, inline, kernel
+from lhotse_enh.dsp.compiled import f32, inline, kernel, subroutine
 from lhotse_enh.dsp.lanes import LANES
 from lhotse_enh.dsp.transpose import load, store
 
@@ -29,10 +29,10 @@ class Watson(NamedTuple):
     concentrations: np.ndarray  # (bins, components), the paper's 1 / η
 
     def planes(self) -> np.ndarray:
-        """(bins, components, 4): a component's weighted log density at a point p is their product with (1, p)."""
+        """(bins, components, 4): a component's weighted log2 density at a point p is their product with (1, p)."""
         kappas, centres = self.concentrations.astype(float), self.centres.astype(float)
         heights = np.log(self.weights * kappas / -np.expm1(-kappas) + 1e-30) - kappas / 4 * (1 + (centres**2).sum(2))
-        return np.dstack([heights, kappas[..., None] / 2 * centres]).astype(f32)
+        return (np.dstack([heights, kappas[..., None] / 2 * centres]) / np.log(2)).astype(f32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +81,19 @@ def _points(channels: np.ndarray, pair: np.ndarray, out: np.ndarray) -> None:
 
 
 @inline
-def _density(planes: np.ndarray, k: int, x: Any, y: Any, z: Any) -> Any:
-    return compiled.exp(planes[k, 0] + planes[k, 1] * x + planes[k, 2] * y + planes[k, 3] * z)
+def _add_density(plane: np.ndarray, here: np.ndarray, out: np.ndarray) -> None:
+    """One component's, at (3, frames) points."""
+    height, x, y, z = plane[0], plane[1], plane[2], plane[3]
+    for t in range(len(out)):
+        out[t] += compiled.rough_exp2(height + x * here[0, t] + y * here[1, t] + z * here[2, t])
+
+
+@subroutine
+def _mixture(planes: np.ndarray, here: np.ndarray, out: np.ndarray) -> None:
+    for t in range(len(out)):
+        out[t] = floors.DENSITY
+    for component in range(len(planes)):
+        _add_density(planes[component], here, out)
 
 
 @kernel
@@ -102,23 +113,17 @@ def _log_densities(
     frames = stft.shape[3]
     channels, pair, here = real_lanes(stft.shape[1], 2, frames), real_lanes(2, 2, frames), real_lanes(3, frames)
     speech, noise = real_lanes(all_speech.shape[1], 4), real_lanes(all_noise.shape[1], 4)
-    row, out = real_lanes(frames), empty(len(stft), frames)
+    ours, theirs, out = real_lanes(frames), real_lanes(frames), empty(len(stft), frames)
     for first in range(0, len(stft), LANES):
         load(stft, first, channels)
         load(all_speech, first, speech)
         load(all_noise, first, noise)
         _points(channels, pair, here)
+        _mixture(speech, here, ours)
+        _mixture(noise, here, theirs)
         for t in range(frames):
-            x, y, z = here[0, t], here[1, t], here[2, t]
-            ours = theirs = floors.DENSITY
-            for component in range(len(speech)):
-                ours += _density(speech, component, x, y, z)
-            for component in range(len(noise)):
-                theirs += _density(noise, component, x, y, z)
-            row[t] = ours + theirs if summed else ours / theirs
-        for t in range(frames):
-            row[t] = weight * compiled.log(row[t]) + bias
-        store(row, out, first)
+            ours[t] = weight * compiled.log(ours[t] + theirs[t] if summed else ours[t] / theirs[t]) + bias
+        store(ours, out, first)
     return out
 
 
@@ -130,9 +135,9 @@ def _statistics(data: np.ndarray, weights: np.ndarray, planes: np.ndarray) -> np
     for index in range(len(data)):
         here, own = data[index], planes[index]
         clear(totals)
+        clear(shares)
         for component in range(components):
-            for t in range(frames):
-                shares[component, t] = _density(own, component, here[0, t], here[1, t], here[2, t])
+            _add_density(own[component], here, shares[component])
             compiled.add_scaled(totals, 1, shares[component])
         for component in range(components):
             count = f32(0)

@@ -1,7 +1,7 @@
 """Linear layers on 16-bit integers, of which a CPU multiplies twice as many at once as of floats.
 
-Each row of the input and of the weights is scaled to a norm of 32,000. No sum of products can then overflow 32 bits
-(Cauchy and Schwarz), and rounding costs about as much as the model file's float16 does.
+The weights are kept in 8 bits, since a short input takes longer to fetch them than to use them. Each row of the input
+is scaled to a norm of 32,000, so that no sum of products can overflow 32 bits (Cauchy and Schwarz).
 """
 
 from typing import Any, NamedTuple
@@ -17,40 +17,40 @@ from lhotse_enh.dsp.compiled import allocating, f32, inline, intrinsic
 from lhotse_enh.dsp.lanes import FEATURES, LANES, VECTOR, repeated
 
 ANY = -1e30  # the ``least`` of a layer with no rectifier
-_NORM = 32000.0
+_NORM, _LARGEST = 32000.0, 127  # of a row of the input, and of its weights
 _VECTORS = 2  # of outputs in a block; with four rows, their sums fill half of AVX2's registers
 _COLUMNS = _VECTORS * LANES
 _PAIRS = ir.VectorType(ir.IntType(32), LANES)
+_BYTES, _SHORTS, _WORDS = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (8, 16, 32))
 
 
 class Linear(NamedTuple):
     """One or more layers of one size."""
 
-    weights: np.ndarray  # (layers, blocks of outputs, pairs of inputs, outputs in a block, 2) int16
+    weights: np.ndarray  # (layers, blocks of outputs, pairs of inputs, outputs in a block, 2) int8
     scales: np.ndarray  # (layers, outputs)
 
     @classmethod
     def of(cls, matrices: np.ndarray) -> Linear:
         """From (layers, outputs, inputs)."""
         layers, outputs, inputs = matrices.shape
-        scales = np.sqrt(np.einsum("loi,loi->lo", matrices, matrices)) / f32(_NORM) + f32(1e-30)
-        padded = np.zeros((layers, outputs + -outputs % _COLUMNS, inputs + inputs % 2), np.int16)
+        scales = np.abs(matrices).max(2) / f32(_LARGEST) + f32(1e-30)
+        padded = np.zeros((layers, outputs + -outputs % _COLUMNS, inputs + inputs % 2), np.int8)
         padded[:, :outputs, :inputs] = np.rint(matrices / scales[..., None])
-        pairs = padded.view(np.int32).reshape(layers, -1, _COLUMNS, padded.shape[2] // 2).swapaxes(2, 3)
-        weights = aligned_zeros(pairs.shape, np.int32)
+        pairs = padded.view(np.int16).reshape(layers, -1, _COLUMNS, padded.shape[2] // 2).swapaxes(2, 3)
+        weights = aligned_zeros(pairs.shape, np.int16)
         weights[:] = pairs
-        return cls(weights[..., None].view(np.int16), scales)
+        return cls(weights[..., None].view(np.int8), scales)
 
 
-def _pair_products(builder: Any, a: Any, b: Any) -> Any:
-    """In each lane, the dot product of two pairs of 16-bit integers."""
-    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-    factors = [builder.bitcast(each, narrow) for each in (a, b)]
-    if "+avx2" in FEATURES:  # it is one instruction, which older versions of LLVM do not find by themselves
+def _pair_products(builder: Any, pair: Any, weights: Any) -> Any:
+    """In each lane, the dot product of one pair of 16-bit integers and that lane's pair of weights."""
+    factors = [builder.bitcast(repeated(builder, pair), _SHORTS), builder.sext(weights, _SHORTS)]
+    if "+avx2" in FEATURES:  # it is one instruction, which LLVM does not always find by itself
         name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-        kind = ir.FunctionType(_PAIRS, [narrow, narrow])
+        kind = ir.FunctionType(_PAIRS, [_SHORTS, _SHORTS])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), factors)
-    products = builder.mul(*(builder.sext(each, wide) for each in factors))
+    products = builder.mul(*(builder.sext(each, _WORDS) for each in factors))
     halves = (_PAIRS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
     return builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
 
@@ -60,8 +60,7 @@ def _prefetch(builder: Any, vectors: Any) -> None:
     byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    for line in range(0, 4 * _COLUMNS, 64):
-        builder.call(function, [builder.gep(builder.bitcast(vectors, byte), [word(line)]), word(0), word(2), word(1)])
+    builder.call(function, [builder.bitcast(vectors, byte), word(0), word(2), word(1)])
 
 
 def _block_product(num_rows: int) -> Any:
@@ -81,12 +80,11 @@ def _block_product(num_rows: int) -> Any:
             return builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index])
 
         with cgutils.for_range(builder, length) as loop:
-            _prefetch(builder, place(weights, _PAIRS, builder.add(loop.index, length), number(_VECTORS), number(0)))
+            _prefetch(builder, place(weights, _BYTES, builder.add(loop.index, length), number(_VECTORS), number(0)))
             for (row, vector), total in sums.items():
                 pair = builder.load(place(rows, _PAIRS.element, number(row), length, loop.index))
-                factors = builder.load(place(weights, _PAIRS, loop.index, number(_VECTORS), number(vector)), align=4)
-                product = _pair_products(builder, repeated(builder, pair), factors)
-                builder.store(builder.add(product, builder.load(total)), total)
+                factors = builder.load(place(weights, _BYTES, loop.index, number(_VECTORS), number(vector)), align=1)
+                builder.store(builder.add(_pair_products(builder, pair, factors), builder.load(total)), total)
         stride = builder.udiv(builder.extract_value(out.strides, 0), number(4 * LANES))
         for (row, vector), total in sums.items():
             target = place(out, VECTOR, number(row), stride, number(vector))

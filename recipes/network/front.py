@@ -30,19 +30,25 @@ def analyse(audio: Tensor, framing: Framing) -> Tensor:
 
 
 def synthesise(spectra: Tensor, framing: Framing) -> Tensor:
-    """The way back from (batch, bins, frames)."""
-    window, count = _window(framing, spectra.device), spectra.shape[-1]
-    length, first = (count - 1) * framing.shift + framing.length, framing.length // 2
+    """The way back from (batch, bins, frames). A frame must be a whole number of shifts long."""
+    window, count, first = _window(framing, spectra.device), spectra.shape[-1], framing.length // 2
 
     def overlap_add(frames: Tensor) -> Tensor:
-        total = torch.nn.functional.fold(frames.mT, (1, length), (1, framing.length), stride=framing.shift)
-        return total[:, 0, 0, first : first + count * framing.shift]
+        pieces = frames.split(framing.shift, -1)
+        total = sum(pad(piece, (0, 0, index, len(pieces) - 1 - index)) for index, piece in enumerate(pieces))
+        return total.flatten(1)[:, first : first + count * framing.shift]
 
     return overlap_add(torch.fft.irfft(spectra.mT) * window) / overlap_add(window.square().expand(1, count, -1))
 
 
+def parts(spectra: Tensor) -> list[Tensor]:
+    """The real and the imaginary."""
+    return [part.contiguous() for part in torch.view_as_real(spectra).unbind(-1)]
+
+
 def power(spectra: Tensor) -> Tensor:
-    return torch.view_as_real(spectra).square().sum(-1)
+    real, imag = torch.view_as_real(spectra).unbind(-1)
+    return (real * real).addcmul(imag, imag)
 
 
 def running_power(powers: Tensor, framing: Framing) -> Tensor:

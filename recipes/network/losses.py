@@ -8,7 +8,7 @@ from lhotse_enh.analysis.presence import scaled_levels
 from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.stft import Framing
 from recipes.network import method
-from recipes.network.front import analyse, power, running_power, synthesise
+from recipes.network.front import analyse, parts, power, running_power, synthesise
 from recipes.network.mixer import Batch
 from recipes.network.modules import MaskNetwork, PresenceNetwork
 
@@ -53,21 +53,24 @@ def mask_loss(
     ), bands.sqrt().mean()
 
 
+def _compressed(powers: Tensor) -> Tensor:
+    """To the power of 0.15, which ``pow`` takes five times as long for."""
+    return (0.15 * powers.log()).exp()
+
+
 def _spectral_errors(audio: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Each mixture's error in compressed bands, bins and phases together, and that in the bands alone."""
     level = (target.square().mean(1, keepdim=True) + 0.02).sqrt()
-    heard, wanted = analyse(audio / level, _RECOGNISER).mT, analyse(target / level, _RECOGNISER).mT
-    heard_power, wanted_power = power(heard) + 1e-5, power(wanted) + 1e-5
+    (a, b), (c, d) = (parts(analyse(each / level, _RECOGNISER).mT) for each in (audio, target))
+    heard, wanted = (a * a).addcmul(b, b) + 1e-5, (c * c).addcmul(d, d) + 1e-5
     pool = method.bands(_RECOGNISER.num_bins, 64, audio.device)[0].T
     tilt = torch.linspace(0.7, 1.5, 64, device=audio.device)  # consonants are quiet and matter as much
-    gap = tilt * ((heard_power @ pool) ** 0.15 - (wanted_power @ pool) ** 0.15)
+    gap = tilt * (_compressed(heard @ pool) - _compressed(wanted @ pool))
     bands = (gap.square() * torch.where(gap < 0, _LOST_SPEECH, 1.0)).mean((1, 2))
-    bins = (heard_power**0.15 - wanted_power**0.15).square().mean((1, 2))
-    ours, theirs = (
-        torch.view_as_real(spectra) * powers[..., None] ** -0.35
-        for spectra, powers in ((heard, heard_power), (wanted, wanted_power))
-    )
-    return bands + 0.5 * bins + 0.3 * (ours - theirs).square().mean((1, 2, 3)), bands
+    ours, theirs = _compressed(heard), _compressed(wanted)
+    cosines = ((a * c).addcmul(b, d) + 1e-5) / (heard * wanted).sqrt()
+    bins, phases = (ours - theirs).square().mean((1, 2)), (ours * theirs * (1 - cosines)).mean((1, 2))
+    return bands + 0.65 * bins + 0.3 * phases, bands
 
 
 def presence_loss(network: PresenceNetwork, batches: list[Batch], live: bool) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Time the extractors, every other interface, and GMM training, against peers in the same run."""
 
+from itertools import product
 from pathlib import Path
 
 import click
@@ -13,8 +14,9 @@ from recipes.speed.timing import auxiva, cpu_seconds
 
 _EXAMPLE = Path(__file__).parents[2] / "examples/two-talkers.flac"
 _PRESETS = ("dolphin-net", "dolphin", "dolphin-direct", "factorial")
+_WARM_UP = 10  # recordings: some kernels are loaded only when a second talker first calls for them
 _LEGEND = """\
-CPU time on one thread after a warm-up call, on {count} recordings of {seconds:.0f} s in all. The yardstick is
+CPU time on one thread after a warm-up, on {count} recordings of {seconds:.0f} s in all. The yardstick is
 pyroomacoustics' AuxIVA with 30 iterations on a float64 STFT of 2,048 samples and hop 512, the STFT included."""
 
 
@@ -28,11 +30,11 @@ def extractors(source: Path, targets: tuple[str, ...], limit: int) -> list[str]:
         for name in _PRESETS
     }
     totals = dict.fromkeys(systems, 0.0)
-    for index, cut in enumerate(cuts):
+    for cut, system in product(cuts.subset(first=_WARM_UP), systems.values()):
+        system(load_audio(cut), cut.sampling_rate)
+    for cut in cuts:
         audio = load_audio(cut)
         for name, system in reversed(systems.items()):
-            if index == 0:
-                system(audio, cut.sampling_rate)
             totals[name] += cpu_seconds(system, audio, cut.sampling_rate)
     seconds = sum(cut.duration for cut in cuts)
     rows = [(name, round(seconds / total), totals["AuxIVA"] / total) for name, total in totals.items()]

@@ -32,14 +32,15 @@ def from_python(helper):
     return numba.njit(lambda *arguments: helper(*arguments))
 
 
-exp, log, log_cdf_and_hazard, softmax = map(
-    from_python, (compiled.exp, compiled.log, compiled.log_cdf_and_hazard, compiled.softmax)
+exp, rough_exp2, log, log_cdf_and_hazard, softmax = map(
+    from_python, (compiled.exp, compiled.rough_exp2, compiled.log, compiled.log_cdf_and_hazard, compiled.softmax)
 )
 
 
 def test_elementary_functions():
     for x in np.linspace(-40, 40, 801, dtype=f32):
         assert exp(x) == pytest.approx(np.exp(x), rel=1e-5)
+        assert rough_exp2(x) == pytest.approx(2.0**x, rel=1e-4)
         assert log(np.exp(x)) == pytest.approx(x, abs=1e-5)
         log_cdf, hazard = log_cdf_and_hazard(x)
         assert log_cdf == pytest.approx(special.log_ndtr(float(x)), abs=5e-3)

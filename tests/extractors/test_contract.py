@@ -10,7 +10,7 @@ from lhotse.dataset import OnTheFlyFeatures
 from lhotse.features.base import FeatureExtractor, create_default_feature_extractor
 from scipy.signal import correlate
 
-from lhotse_enh import DolphinFbank, DolphinFbankConfig, InputError, PlainFbank, PlainFbankConfig
+from lhotse_enh import DolphinFbank, DolphinFbankConfig, InputError, PlainFbank, PlainFbankConfig, make_extractor
 from tests.corpora import array_cut
 from tests.scenes import EXTRACTORS, RATE, level, noisy
 
@@ -112,6 +112,26 @@ def test_tensors_integers_and_batches():
     np.testing.assert_array_equal(results[1], short)
     with pytest.raises(InputError, match="mono"):
         extractor.extract_batch(padded.mean(1), RATE, lengths=torch.tensor([16000, 9000]))
+
+
+@pytest.mark.parametrize("preset", ["dolphin-net", "dolphin-direct", "factorial"])
+@pytest.mark.parametrize("target", ["auto", "first"])
+def test_a_batch_gives_what_each_of_its_cuts_would(preset, target):
+    extractor, audio = make_extractor(config=preset, target=target), noisy()[0]
+    dead, unrelated = audio[:, :20000] * np.float32([[1], [0]]), np.stack([audio[0, :20000], audio[1, -20000:]])
+    items = [audio[:, :length] for length in (16000, 0, 300, 9000)]
+    items += [0 * dead, dead, unrelated, np.tile(audio, 6), noisy(4)[0][:, :12000], audio[::-1, 5000:30000]]
+    for found, item in zip(extractor.extract_batch(items, RATE), items, strict=True):
+        np.testing.assert_array_equal(found, extractor.extract(item, RATE))
+
+
+def test_a_batch_goes_through_a_subclasss_extract():
+    class Louder(DolphinFbank):
+        def extract(self, samples, sampling_rate):
+            return super().extract(samples, sampling_rate) + 1
+
+    audio = noisy()[0][:, :9000]
+    np.testing.assert_array_equal(Louder().extract_batch([audio] * 2, RATE)[1], DolphinFbank().extract(audio, RATE) + 1)
 
 
 @pytest.mark.parametrize("seconds", [[1.0], [1.0, 0.7]])

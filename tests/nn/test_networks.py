@@ -17,6 +17,7 @@ from lhotse_enh.nn.linear import ANY, Linear, apply
 from lhotse_enh.nn.networks import MaskNetwork, NetworkSettings
 from lhotse_enh.nn.stage import MEMORY, Past
 from recipes.network import context, modules
+from tests.reference.rounding import as_it_runs, in_eight_bits
 
 quick = settings(max_examples=30, deadline=None, derandomize=True)
 f32 = np.float32
@@ -35,7 +36,7 @@ def test_a_linear_layer_of_any_size(count, inputs, outputs, one_base, rectified)
     matrix = (rng.normal(size=(outputs, inputs)) * 10 ** rng.uniform(-4, 4, (outputs, 1))).astype(f32)
     base = rng.standard_normal((1 if one_base else count, outputs), f32)
     found = applied(Linear.of(matrix[None]), rows, base, 0.0 if rectified else ANY)
-    wanted = base + (rows.clip(0) if rectified else rows).astype(float) @ matrix.T
+    wanted = base + (rows.clip(0) if rectified else rows).astype(float) @ in_eight_bits(matrix).T
     scale = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(matrix, axis=1))
     assert (np.abs(found - wanted) < 1e-4 * scale + 1e-6).all()
 
@@ -52,7 +53,7 @@ def test_the_largest_products_do_not_overflow(row):
 def test_a_cpu_without_the_instruction_gives_the_same_products(cpu, tmp_path):
     code = (
         "import numba, numpy as np; from lhotse_enh.nn.linear import Linear, apply\n"
-        "x, run = np.eye(5, 7, dtype='f') - 0.3, numba.njit(lambda each, x, base: apply(each, 0, x, base, -1e30))\n"
+        "x, run = np.eye(5, 7, dtype='f') - 0.5, numba.njit(lambda each, x, base: apply(each, 0, x, base, -1e30))\n"
         "np.testing.assert_allclose(run(Linear.of(x[None]), x, 0 * x[:1]), x @ x.T, atol=1e-3)"
     )
     subprocess.run([sys.executable, "-c", code], env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path)}, check=True)
@@ -64,7 +65,7 @@ def pair(tmp_path_factory):
     torch.manual_seed(0)
     path = tmp_path_factory.mktemp("network") / "odd.npz"
     modules.MaskNetwork(NetworkSettings(256, 64, num_bands=13, width=21, hidden=35, depth=5)).save(path)
-    return modules.MaskNetwork.load(path), MaskNetwork.load(path), path
+    return as_it_runs(modules.MaskNetwork.load(path)), MaskNetwork.load(path), path
 
 
 @quick

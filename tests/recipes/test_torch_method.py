@@ -10,6 +10,7 @@ from lhotse_enh.methods import dolphin_net
 from lhotse_enh.methods.base import Steered
 from lhotse_enh.nn.networks import MaskNetwork
 from recipes.network import front, method, modules
+from tests.reference.rounding import as_it_runs
 from tests.scenes import noisy
 
 FRAMES = 80
@@ -47,8 +48,17 @@ def test_the_same_output(monkeypatch, count, live):
         wanted = complex_of(estimate.beam) * estimate.gains()
     with torch.no_grad():
         heard = method.hear(torch.from_numpy(audio[None]), framing, live, torch.tensor([True]))
-        found = method.enhance(modules.MaskNetwork.load(), [heard], live).spectra[0]
+        found = method.enhance(as_it_runs(modules.MaskNetwork.load()), [heard], live).spectra[0]
     assert error(found, wanted) < 0.005
+
+
+def test_weights_in_eight_bits_change_the_output_little():
+    mixture = torch.from_numpy(noisy()[0][None, :, :40960])
+    exact, rounded = modules.MaskNetwork.load(), as_it_runs(modules.MaskNetwork.load())
+    with torch.no_grad():
+        heard = method.hear(mixture / mixture.std(), exact.framing, False, torch.tensor([True]))
+        found, wanted = (method.enhance(each, [heard], False).spectra for each in (rounded, exact))
+    assert error(found, wanted.numpy()) < 0.02
 
 
 def test_synthesis_undoes_analysis():
