@@ -20,6 +20,7 @@ _SYLLABLE, _QUIET = 4, 1e-3  # frames, and the power under which changes in leve
 _SAME_SOUND = 0.25  # the likeness of two channels that hear one talker; different talkers show under 0.1
 _SAME_ROOM = 0.5  # the likeness of two that hear all the same talkers
 _SIMILAR = 0.5  # of the clearest array's speech: any that hears so much may lead
+_AS_CLEAR = 0.85  # the same among lone microphones, since a noise on one of them may drown a part of the speech
 _LOUDER = 16.0  # in power: speech so far above all that another array hears is not that array's
 _OWN_SPEECH = 4  # frames of such speech that earn a channel its place
 
@@ -93,6 +94,7 @@ def _choose(reader: Reader, audio: np.ndarray, origin: int, repairs: list[Repair
             not (speech[index] >= _OWN_SPEECH and set(named) & set(repairs[index].rows)),
             not (clear[index] and scenes[index].block.level),
             -len(repairs[index].rows),
+            len(repairs[index].rows) == 1 and speech[index] < _AS_CLEAR * speech.max(),
             repairs[index].rows,
         ),
     )

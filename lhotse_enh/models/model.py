@@ -13,7 +13,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.models import archive
 from lhotse_enh.models.gmm import Gmm
-from lhotse_enh.models.watson import Choice, Location, Watson
+from lhotse_enh.models.watson import Location, LocationChoice, Watson
 
 MAX_GAUSSIANS = 4096
 
@@ -78,8 +78,8 @@ class Model:
         return maps.mel_bands(self.framing.num_bins, self.num_bands)
 
     @functools.cached_property
-    def choice(self) -> Choice:
-        return Choice(self.locations)
+    def choice(self) -> LocationChoice:
+        return LocationChoice(self.locations)
 
     def likeliest_location(self, stft: np.ndarray) -> int:
         return int(self.choice.log_likelihoods(stft).argmax()) if len(self.locations) > 1 else 0

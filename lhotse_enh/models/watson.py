@@ -52,7 +52,7 @@ class Location:
         return _log_densities(stft, *self._planes, False, weight, bias)
 
 
-class Choice:
+class LocationChoice:
     """Among location models, by a few of the bins."""
 
     def __init__(self, locations: Sequence[Location]) -> None:

@@ -45,6 +45,13 @@ def test_a_fault_costs_no_speech_under_a_given_target(extractor, target, fault):
     assert lost(extractor.replace(target=target).enhance(broken(audio, 1, fault, 3, 6), RATE), talker) <= 0.03
 
 
+@pytest.mark.parametrize("channel", [0, 1])
+@pytest.mark.parametrize(("start", "stop"), [(1.05, 3.03), (0.5, 2), (3, 4.5)])
+def test_of_two_microphones_the_one_with_a_rumble_is_left_out(channel, start, stop):
+    audio, talker = alone(2)
+    assert lost(NETWORK.enhance(broken(audio, channel, "rumble", start, stop), RATE), talker) == 0
+
+
 def test_the_record_says_when_a_microphone_was_left_out():
     audio, talker = alone(4, 12)
     output, record = enhanced(NETWORK, broken(audio, 2, "dead", 5, 8))

@@ -88,7 +88,7 @@ def test_watson_odds_match_the_complex_form():
     wide = watson.Location(
         *(watson.Watson(*(part.repeat(40, 0) for part in each)) for each in (model.speech, model.noise)), True
     )
-    found = watson.Choice([wide, wide]).log_likelihoods(equations.to_stft(spectra.repeat(40, 2)))
+    found = watson.LocationChoice([wide, wide]).log_likelihoods(equations.to_stft(spectra.repeat(40, 2)))
     np.testing.assert_allclose(found, [np.log((speech + noise) / 2).mean()] * 2, atol=1e-3)
 
 
