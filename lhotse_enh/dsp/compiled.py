@@ -132,9 +132,8 @@ def rough_exp2(x: Any) -> Any:
     held = max(x, f32(-58))
     whole = rounded(held)
     r = held - whole
-    return (f32(0.99992807) + r * (f32(0.69326099) + r * (f32(0.24261112) + r * f32(0.05517162)))) * _power_of_two(
-        whole
-    )
+    fraction = f32(0.99992807) + r * (f32(0.69326099) + r * (f32(0.24261112) + r * f32(0.05517162)))
+    return fraction * _power_of_two(whole)
 
 
 @inline

@@ -16,8 +16,8 @@ from lhotse_enh.dsp.transpose import load, store
 
 MAX_EVIDENCE = 8.0  # log odds
 MEMORY = 250.0, 120.0  # frames after which each class's statistics in a stream count 1 / e; noise changes sooner
-HEED = 0.4  # the evidence's weight in the masks of a stream's covariances
-NO_KNOWLEDGE = 0.5  # a stream's shapes start as so many frames from no direction
+_HEED = 0.4  # the evidence's weight in the masks of a stream's covariances
+_NO_KNOWLEDGE = 0.5  # a stream's shapes start as so many frames from no direction
 
 
 class Statistics(NamedTuple):
@@ -70,7 +70,7 @@ def _blank(stft: np.ndarray, covariances: np.ndarray) -> Located:
 
 def new_statistics(num_bins: int, count: int) -> Statistics:
     statistics = Statistics(*np.zeros((2, num_bins, 2, count * count), f32))
-    statistics.shapes[..., :: count + 1] = NO_KNOWLEDGE / count
+    statistics.shapes[..., :: count + 1] = _NO_KNOWLEDGE / count
     return statistics
 
 
@@ -192,7 +192,7 @@ def _follow(
             _accumulate(products, prior[now], evidence[now], 0.0, forms, weights, shapes)
             for t in range(step):
                 forms[TARGET, t] = forms[REST, t] = 1
-            _accumulate(products, prior[now], evidence[now], HEED, forms, weights, covariances)
+            _accumulate(products, prior[now], evidence[now], _HEED, forms, weights, covariances)
             beam_of(channels[:, :, now], covariances, tradeoff, work, beam[:, now])
         store(evidence, evidences, first)
         store(beam, beams, first)

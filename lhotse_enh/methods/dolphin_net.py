@@ -6,7 +6,7 @@ location models to the recording and steer a beamformer. The second stage sees t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -21,6 +21,7 @@ from lhotse_enh.nn.networks import MaskNetwork
 from lhotse_enh.nn.stage import Past
 
 STEP = 4  # frames of a stream that are taken together; one more pair would put the output over 250 ms behind
+_ROUNDS = 2  # of the location fit, as in training
 _THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
 _THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
 _NEAR = 8  # frames either way: a quarter of a second
@@ -112,10 +113,10 @@ class DolphinNet:
     ) -> Beamformed:
         """From the first stage's band log odds to the second's input. A stream gives its running ``statistics``."""
         stft, prior, weight = steered.stft, maps.spread(first, self._bands), self.network.trust
-        rounds, tradeoff = location_fit(steered.thorough, self.network.tradeoff)
+        tradeoff = _THOROUGH_TRADEOFF if steered.thorough else self.network.tradeoff
         if statistics is None:
             start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
-            located = spatial.locate(stft, start, rounds, weight, tradeoff)
+            located = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight, tradeoff)
         else:
             located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
         seen = network_maps.beam_maps(summed, located.beam, prior, located.evidence, self._bands)
@@ -127,11 +128,6 @@ class DolphinNet:
         masks = np.stack([maps.mask_gains(self.network.prior(each)[0][0], 0.0, 1.0) for each in seen])
         amplitudes = np.exp((seen[:, 0] - 1) / 0.6)  # undoes the scale of the level map
         return np.linalg.norm(amplitudes * masks**2, axis=(1, 2))
-
-
-def location_fit(thorough: bool, tradeoff: Any) -> tuple[int, Any]:
-    """Its rounds, and the beamformer's tradeoff given the network's own."""
-    return (1, _THOROUGH_TRADEOFF) if thorough else (2, tradeoff)
 
 
 def final_terms[Maps: (np.ndarray, Tensor)](first: Maps, second: Maps, levels: Maps) -> tuple[Maps, Maps, Maps]:

@@ -1,87 +1,162 @@
-"""The networks' losses. Maps are (batch, bins or bands, frames)."""
+"""The networks' losses. What lies between the stages is the product's own code, and passes no gradient.
 
+Maps are (batch, bins or bands, frames).
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lhotse_enh.analysis.presence import scaled_levels
-from lhotse_enh.dsp import floors
-from lhotse_enh.dsp.stft import Framing
-from recipes.network import method
-from recipes.network.front import analyse, parts, power, running_power, synthesise
+from lhotse_enh.dsp import dereverb, floors, mel, spatial
+from lhotse_enh.dsp.conditioning import LEVEL_MEMORY, Conditioner
+from lhotse_enh.dsp.running import RunningMean
+from lhotse_enh.methods.base import Steered
+from lhotse_enh.methods.dolphin_net import STEP, Beamformed, DolphinNet, final_terms
+from lhotse_enh.nn.stage import STACK
+from recipes.common.judges import precision
+from recipes.network.context import WHOLE, Context, Past
 from recipes.network.mixer import Batch
-from recipes.network.modules import MaskNetwork, PresenceNetwork
+from recipes.network.modules import MaskNetwork, PresenceNetwork, Stage
 
 _LOST_SPEECH = 2.5  # how much more it costs than noise that is left: large recognisers mind artefacts most
 _WITH_WPE = 0.9  # the share of the mixtures that are dereverberated, as by default
-_RECOGNISER = Framing(512, 160)
 
 
-def true_mask(wanted: Tensor, rest: Tensor, pool: Tensor) -> tuple[Tensor, Tensor]:
+@functools.cache
+def _window(length: int, device: torch.device) -> Tensor:
+    window = torch.hann_window(length, device=device)
+    return window / window.norm()
+
+
+@functools.cache
+def _bands(num_bins: int, num_bands: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    return tuple(torch.from_numpy(make(num_bins, num_bands)).to(device) for make in (mel.pooling, mel.spreading))
+
+
+def stft(audio: Tensor, length: int, shift: int) -> Tensor:
+    window = _window(length, audio.device)
+    spectra = torch.stft(audio.flatten(0, -2), length, shift, window=window, pad_mode="constant", return_complex=True)
+    return spectra.unflatten(0, audio.shape[:-1])
+
+
+def _power(spectra: Tensor) -> Tensor:
+    return spectra.real.square() + spectra.imag.square()
+
+
+def _each(function: Callable, *columns: Iterable) -> list:
+    """The kernels release the interpreter's lock."""
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(function, *columns))
+
+
+def _run(stage: Stage, maps: Tensor, state: Tensor | float, context: Context) -> tuple[Tensor, Tensor]:
+    """In bfloat16 while it learns, where that is faster."""
+    fast = torch.is_grad_enabled() and (maps.is_cuda or precision() == torch.bfloat16)
+    with torch.autocast(maps.device.type, torch.bfloat16, enabled=fast):
+        result, state = stage(maps, state, context)
+    return result.float(), state
+
+
+def _heard(method: DolphinNet, live: bool, audio: np.ndarray, chance: float) -> tuple[Steered, np.ndarray]:
+    """One mixture as the engine would hand it over, and the level that each frame had."""
+    framing, count = method.framing, len(audio)
+    frames = framing.steer(audio, np.zeros(count), framing.num_frames(audio.shape[1]) // STEP * STEP)
+    levels, thorough = np.ones(frames.shape[3], np.float32), not live and count > 2 and chance < _WITH_WPE / 2
+    if live:
+        condition = Conditioner(framing, count, chance < _WITH_WPE)
+        steps = [np.ascontiguousarray(step) for step in np.split(frames, len(levels) // STEP, 3)]
+        levels *= np.repeat([condition(step) for step in steps], STEP).clip(1e-4)
+        frames = np.concatenate(steps, 3)
+    elif chance < _WITH_WPE:
+        dereverb.dereverberate(frames, framing, thorough)
+    return Steered(frames, np.zeros(len(levels), bool), thorough=thorough), levels
+
+
+def enhance(network: MaskNetwork, mixtures: Tensor, live: bool, chances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(batch, microphones, samples) to the enhanced spectra, the first stage's log odds, and the delay-and-sum."""
+
+    def stacked(arrays: Iterable[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(list(arrays))).to(mixtures.device)
+
+    def beamform(steered: Steered, summed: np.ndarray, first: np.ndarray) -> Beamformed:
+        statistics = spatial.new_statistics(*steered.stft.shape[:2]) if live else None
+        return method.beamform(steered, summed, first, statistics)
+
+    method, context = DolphinNet(network, 0.0, None, True, 0.0), Past(STEP // STACK) if live else WHOLE
+    heard = _each(functools.partial(_heard, method, live), mixtures.cpu().numpy(), chances.tolist())
+    steered, levels = [each for each, _ in heard], stacked(each for _, each in heard)[:, None]
+    inputs, sums = zip(*_each(method.steered_maps, (each.stft for each in steered)), strict=True)
+    first, state = _run(network.prior, stacked(inputs), 0.0, context)
+    first = first[:, 0]
+    located = _each(beamform, steered, sums, first.detach().contiguous().cpu().numpy())
+    beam, evidence, seen, band_levels = (stacked(each[part] for each in located) for part in range(4))
+    second = _run(network.refine, seen, state, context)[0]
+    spread = _bands(beam.shape[1], network.settings.num_bands, mixtures.device)[1]
+    offset, trust, peaks = (spread @ term for term in final_terms(first, second.transpose(0, 1), band_levels))
+    gains = levels * torch.sigmoid(offset + trust * evidence + peaks * (beam.square().sum(2) + floors.POWER).log())
+    summed = levels * torch.complex(*stacked(sums).unbind(2))
+    return torch.complex(beam[:, :, 0] * gains, beam[:, :, 1] * gains), first, summed
+
+
+def _true_mask(wanted: Tensor, rest: Tensor, pool: Tensor) -> tuple[Tensor, Tensor]:
     """The wanted share of each band, and the band's weight in a loss."""
-    wanted, rest = pool @ power(wanted), pool @ power(rest)
+    wanted, rest = pool @ _power(wanted), pool @ _power(rest)
     total = wanted + rest + floors.POWER
     return wanted / total, total**0.15
 
 
 def mask_loss(
-    network: MaskNetwork, batches: list[Batch], live: bool, teacher: MaskNetwork | None = None
+    network: MaskNetwork, batch: Batch, live: bool, teacher: MaskNetwork | None = None
 ) -> tuple[Tensor, Tensor]:
     """The loss to train on, and its part that compares designs: compressed band power at a recogniser's resolution.
 
     A ``teacher`` hears each mixture whole, and its output stands in for the target. That leaves out what no network
     can know, which is most of the gradient's noise.
     """
-
-    def enhance(network: MaskNetwork, live: bool) -> method.Enhanced:
-        heard = [method.hear(each.mixture, framing, live, each.chances < _WITH_WPE) for each in batches]
-        return method.enhance(network, heard, live)
-
-    framing, target = network.framing, torch.cat([each.target for each in batches])
-    enhanced, first, summed = enhance(network, live)
-    if teacher is None:
-        spectra, pool = analyse(target, framing), method.bands(framing.num_bins, first.shape[1], target.device)[0]
-        mask, weights = true_mask(spectra, summed - spectra, pool)
-    else:
+    framing, device = (network.framing.length, network.framing.shift), batch.mixture.device
+    enhanced, first, summed = enhance(network, batch.mixture, live, batch.chances)
+    synthesise = functools.partial(
+        torch.istft, n_fft=framing[0], hop_length=framing[1], window=_window(framing[0], device)
+    )
+    audio, target = synthesise(enhanced), batch.target
+    spectra = stft(target, *framing)[..., : first.shape[-1]]
+    mask, weights = _true_mask(spectra, summed - spectra, _bands(spectra.shape[1], first.shape[1], device)[0])
+    if teacher is not None:
         with torch.no_grad():
-            taught, odds, _ = enhance(teacher, False)
-            pool = method.bands(framing.num_bins, first.shape[1], target.device)[0]
-            target, mask, weights = synthesise(taught, framing), odds.sigmoid(), (pool @ power(summed)) ** 0.15
-    error, bands = _spectral_errors(synthesise(enhanced, framing), target)
-    return (error + 1e-3).sqrt().mean() + 0.1 * binary_cross_entropy_with_logits(
-        first, mask, weights
-    ), bands.sqrt().mean()
-
-
-def _compressed(powers: Tensor) -> Tensor:
-    """To the power of 0.15, which ``pow`` takes five times as long for."""
-    return (0.15 * powers.log()).exp()
-
-
-def _spectral_errors(audio: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Each mixture's error in compressed bands, bins and phases together, and that in the bands alone."""
-    level = (target.square().mean(1, keepdim=True) + 0.02).sqrt()
-    (a, b), (c, d) = (parts(analyse(each / level, _RECOGNISER).mT) for each in (audio, target))
-    heard, wanted = (a * a).addcmul(b, b) + 1e-5, (c * c).addcmul(d, d) + 1e-5
-    pool = method.bands(_RECOGNISER.num_bins, 64, audio.device)[0].T
-    tilt = torch.linspace(0.7, 1.5, 64, device=audio.device)  # consonants are quiet and matter as much
-    gap = tilt * (_compressed(heard @ pool) - _compressed(wanted @ pool))
+            taught, odds, _ = enhance(teacher, batch.mixture, False, batch.chances)
+        target, mask = synthesise(taught), odds.sigmoid()
+    heard, wanted = stft(audio, 512, 160), stft(target[:, : audio.shape[1]], 512, 160)
+    level = _power(wanted).mean((1, 2), keepdim=True) + 0.02
+    heard_power, wanted_power = _power(heard) / level + 1e-5, _power(wanted) / level + 1e-5
+    pool = _bands(257, 64, device)[0]
+    tilt = torch.linspace(0.7, 1.5, 64, device=device)[:, None]  # consonants are quiet and matter as much
+    gap = tilt * ((pool @ heard_power) ** 0.15 - (pool @ wanted_power) ** 0.15)
     bands = (gap.square() * torch.where(gap < 0, _LOST_SPEECH, 1.0)).mean((1, 2))
-    ours, theirs = _compressed(heard), _compressed(wanted)
-    cosines = ((a * c).addcmul(b, d) + 1e-5) / (heard * wanted).sqrt()
-    bins, phases = (ours - theirs).square().mean((1, 2)), (ours * theirs * (1 - cosines)).mean((1, 2))
-    return bands + 0.65 * bins + 0.3 * phases, bands
+    ours, theirs = (torch.exp(0.15 * each.log()) for each in (heard_power, wanted_power))
+    bins = (ours - theirs).square().mean((1, 2))
+    phases = (_power(heard * (ours * heard_power.rsqrt()) - wanted * (theirs * wanted_power.rsqrt())) / level).mean(
+        (1, 2)
+    )
+    prior = binary_cross_entropy_with_logits(first, mask, weights)
+    return (bands + 0.5 * bins + 0.15 * phases + 1e-3).sqrt().mean() + 0.1 * prior, bands.sqrt().mean()
 
 
-def presence_loss(network: PresenceNetwork, batches: list[Batch], live: bool) -> tuple[Tensor, Tensor]:
-    framing = network.framing
-    spectra = [analyse(each.mixture, framing) for each in batches]
-    talkers = analyse(torch.cat([each.talkers for each in batches]), framing)
-    pool = method.bands(framing.num_bins, network.settings.num_bands, talkers.device)[0]
-    powers, first = torch.cat([power(each).mean(1) for each in spectra]), torch.cat([each[:, 0] for each in spectra])
+def presence_loss(network: PresenceNetwork, batch: Batch, live: bool) -> tuple[Tensor, Tensor]:
+    framing = network.framing.length, network.framing.shift
+    spectra, talkers = stft(batch.mixture, *framing), stft(batch.talkers, *framing)
+    pool = _bands(spectra.shape[2], network.settings.num_bands, spectra.device)[0]
+    powers = _power(spectra).mean(1)
     if live:
-        powers = powers / running_power(powers.mean(1, keepdim=True), framing)
+        mean = RunningMean(LEVEL_MEMORY / framing[1] / STEP)
+        steps = powers.split(STEP, 2)
+        powers = torch.cat([step / (mean.add(step.mean((1, 2), keepdim=True)) + 1e-20) for step in steps], 2)
     levels = scaled_levels((pool @ powers + floors.POWER).log())
-    logits = method.run(network.stage, levels[:, None], 0.0, method.context_for(live))[0][:, 0]
-    loss = binary_cross_entropy_with_logits(logits, *true_mask(talkers, first - talkers, pool))
+    logits = _run(network.stage, levels[:, None], 0.0, Past(STEP // STACK) if live else WHOLE)[0][:, 0]
+    loss = binary_cross_entropy_with_logits(logits, *_true_mask(talkers, spectra[:, 0] - talkers, pool))
     return loss, loss

@@ -34,8 +34,8 @@ def mix(banks: Banks, size: int, num_mics: int, length: int) -> Batch:
         return torch.randn(size, *shape, device=device)
 
     def draw(bank: Tensor, count: int) -> Tensor:
-        clips, starts = (torch.randint(end, (size, count), device=device) for end in (len(bank), CLIP - length + 1))
-        return bank.unfold(1, length, 1)[clips, starts].float()
+        start = int(torch.randint(CLIP - length + 1, ()))
+        return bank[:, start : start + length][torch.randint(len(bank), (size, count), device=device)].float()
 
     def curves(count: int, knots: int) -> Tensor:
         """Smooth random curves. Indexed by ``warp`` they run over frequency, with their knots closer at the low end."""
@@ -49,11 +49,10 @@ def mix(banks: Banks, size: int, num_mics: int, length: int) -> Batch:
 
     bank_mics = min(count for count in banks.responses if count >= num_mics)
     rooms = torch.randint(len(banks.delays[bank_mics]), (size,), device=device)
-    mics = uniform(0, 1, bank_mics).argsort()[:, :num_mics].sort().values
-    mics = torch.where(chance(0.5, 1), mics, mics.flip(1))
-    order = torch.where(chance(0.7, 1), uniform(0, 1, 8).argsort(), torch.arange(8, device=device))
-    picked = rooms[:, None, None], order[:, :, None], mics[:, None]
-    responses, delays = banks.responses[bank_mics][picked].float(), banks.delays[bank_mics][picked]
+    mics = torch.randperm(bank_mics)[:num_mics].sort(descending=bool(torch.rand(()) < 0.5)).values.to(device)
+    order = torch.randperm(8).to(device) if torch.rand(()) < 0.7 else torch.arange(8, device=device)
+    responses = banks.responses[bank_mics][rooms][:, order][:, :, mics].float()
+    delays = banks.delays[bank_mics][rooms][:, order][:, :, mics]
     delays = delays - delays.mean(-1, keepdim=True)
     alone = chance(0.05, 1, 1)  # one microphone stands for all
     responses, delays = torch.where(alone[..., None], responses[:, :, :1], responses), delays * ~alone
@@ -74,8 +73,7 @@ def mix(banks: Banks, size: int, num_mics: int, length: int) -> Batch:
     quieter = 10 ** (-uniform(6, 25, 1) / 20 * gates[:, 7])  # a quiet turn beside a loud one
     dry[:, 0] *= torch.where(chance(0.05, 1) & ~turns, brief, torch.where(chance(0.12, 1), quieter, 1))
 
-    talkers = torch.arange(8, device=device)[:, None] < _TALKERS
-    colour = curves(8, 8) * uniform(0, 1, 8, 1) * torch.where(talkers, 5, 9)
+    colour = curves(8, 8) * uniform(0, 1, 8, 1) * torch.tensor([5.0] * _TALKERS + [9.0] * 5, device=device)[:, None]
     dry = torch.fft.rfft(dry) * (10 ** (colour / 20))[..., warp]
     images = dry[:, :, None] * torch.fft.rfft(responses, length)
 
@@ -119,10 +117,10 @@ def mix(banks: Banks, size: int, num_mics: int, length: int) -> Batch:
     moved = wanted * microphones * torch.complex(turn.cos() - 1, turn.sin())
     sway = torch.fft.irfft(moved) * torch.sin(uniform(1, 9, 1, 1) * time + uniform(0, 7, 1, 1))  # the talker moves
     mixture, target = mixture + sway, target + sway.mean(1)
-    speech = torch.fft.irfft(voices[:, 0] * microphones[:, 0])
+    talkers = torch.fft.irfft(voices[:, 0] * microphones[:, 0])
     failing = chance(0.05, 1) & (torch.arange(num_mics, device=device) == num_mics - 1) & (num_mics > 2)
     mixture = mixture * torch.where(failing[..., None], 1 - uniform(0.5, 1, 1, 1) * gates[:, 6:7], 1)
     mixture = torch.where(alone, mixture.mean(1, keepdim=True), mixture)
     heard = torch.where(chance(0.04, 1), (time - edge[:, 7]).abs() > uniform(0, 0.2, 1), True)  # digital silence
     scale = heard / ((mixture * heard[:, None]).std((1, 2))[:, None] + 1e-12)
-    return Batch(mixture * scale[:, None], target * scale, speech * scale, uniform(0, 1))
+    return Batch(mixture * scale[:, None], target * scale, talkers * scale, uniform(0, 1))

@@ -1,5 +1,6 @@
 """The product's networks in torch, which can learn. ``lhotse_enh.nn`` runs the files that these write."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import ClassVar, Self
@@ -90,4 +91,13 @@ class MaskNetwork(Network):
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings)
-        self.log_trust, self.log_tradeoff = nn.Parameter(torch.zeros(())), nn.Parameter(torch.ones(()))
+        self.register_buffer("log_trust", torch.zeros(()))
+        self.register_buffer("log_tradeoff", torch.ones(()))
+
+    @property
+    def trust(self) -> float:
+        return math.exp(self.log_trust)
+
+    @property
+    def tradeoff(self) -> float:
+        return math.exp(self.log_tradeoff)

@@ -150,7 +150,7 @@ def test_location_fit_in_a_stream(count):
     evidence, beam, _ = spatial.follow(equations.to_stft(spectra), prior, 0.2 * np.sqrt(count - 1), 2.0, statistics, 4)
     for k in range(3):
         wanted, covariances = equations.running_location_fit(
-            spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING, (0.0, spatial.HEED)
+            spectra[..., k], prior[k], start, 0.2, 4, spatial.MEMORY, floors.SHAPE_LOADING, (0.0, spatial._HEED)
         )
         np.testing.assert_allclose(evidence[k], wanted, atol=2e-3)
         np.testing.assert_allclose(unpack(statistics.covariances[k]), covariances, rtol=2e-3, atol=2e-3)

@@ -1,14 +1,21 @@
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from lhotse_enh import DolphinNetFbank, make_extractor
 from lhotse_enh.dsp import maps, mel
+from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.stft import Framing
+from lhotse_enh.methods.base import Steered
 from lhotse_enh.methods.factorial import aliasing, zelinski
+from recipes.network import losses
+from recipes.network.modules import MaskNetwork
 from tests.reference import equations
+from tests.reference.rounding import as_it_runs
 from tests.scenes import EXTRACTORS, RATE, desk, fidelity, hiss, noisy, voice
 
 PRESETS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf").glob("*.yaml"))
@@ -37,6 +44,24 @@ def test_any_number_of_microphones(name, count):
 def test_a_lone_talker_is_left_alone(name):
     clean = desk().place(voice(1), 1)
     assert fidelity(EXTRACTORS[name].enhance(clean + hiss(clean.shape), RATE), clean[0]) > 8
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("count", [2, 5])
+def test_what_is_trained_is_what_runs(count, live):
+    method = replace(DolphinNetFbank().method(), gain_floor=0, noise_floor=None, speech_floor=0)
+    mixture = noisy(count)[0][:, : 123 * 512] / noisy(count)[0].std()
+    stft = method.framing.steer(mixture, np.zeros(count))
+    steps = [np.ascontiguousarray(each) for each in np.split(stft, 31 if live else 1, 3)]
+    condition = Conditioner(method.framing, count, True) if live else lambda _: 1
+    run, found = method.stream(count) if live else method, []
+    for step in steps:
+        level, estimate = condition(step), run(Steered(step, np.zeros(step.shape[3], bool)))
+        found.append(level * (estimate.beam[:, 0] + 1j * estimate.beam[:, 1]) * estimate.gains())
+    with torch.no_grad():
+        for network, tolerance in ((as_it_runs(MaskNetwork.load()), 0.005), (MaskNetwork.load(), 0.02)):
+            wanted = losses.enhance(network, torch.from_numpy(mixture)[None], live, torch.tensor([0.8]))[0][0]
+            assert np.linalg.norm(np.hstack(found) - wanted.numpy()) < tolerance * np.linalg.norm(wanted)
 
 
 def test_zelinski_filter():
