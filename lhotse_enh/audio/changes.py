@@ -57,7 +57,7 @@ def stand_out(band_powers: np.ndarray, gains: np.ndarray) -> np.ndarray:
 
 
 def _band_levels(band_powers: np.ndarray) -> np.ndarray:
-    return 10 * np.log10(band_powers[:, _BANDS] + np.float32(floors.POWER))
+    return np.float32(10 / np.log(10)) * np.log(band_powers[:, _BANDS] + np.float32(floors.POWER))  # log10 is slower
 
 
 def _changes(block: Block) -> np.ndarray:

@@ -165,6 +165,16 @@ def log_cdf_and_hazard(z: Any) -> tuple[Any, Any]:
 
 
 @inline
+def rough_log_cdf_and_hazard(z: Any) -> tuple[Any, Any]:
+    """The same in half the steps. Below -6, where a Gaussian is all but ruled out, both are only good to 0.4."""
+    x, beyond = min(max(z, f32(-6)), f32(3)), min(z + f32(6), f32(0))
+    high = f32(0.035050851) + x * (f32(0.0027148372) - x * (f32(1.9239097e-4) + x * f32(3.15579e-5)))
+    log_cdf = f32(-0.69733074) + x * (f32(0.80177303) + x * (f32(-0.31123932) + x * high))
+    log_cdf += beyond * (f32(6.06) - f32(0.5) * beyond)
+    return log_cdf, f32(-0.91893853) - f32(0.5) * z * z - log_cdf
+
+
+@inline
 def dot(a: np.ndarray, b: np.ndarray) -> Any:
     total = f32(0)
     for index in range(len(a)):

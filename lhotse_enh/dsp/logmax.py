@@ -10,7 +10,7 @@ import numpy as np
 
 from lhotse_enh.dsp import compiled, floors
 from lhotse_enh.dsp.arrays import as_floats, clear, empty
-from lhotse_enh.dsp.compiled import f32, inline, kernel, log_cdf_and_hazard
+from lhotse_enh.dsp.compiled import f32, inline, kernel, log_cdf_and_hazard, rough_log_cdf_and_hazard
 from lhotse_enh.dsp.maps import Bands, spread_row
 
 _ROW = 512
@@ -36,7 +36,7 @@ def _tabulate(levels: np.ndarray, offsets: np.ndarray, gmm: Tables, hazards: np.
     for band in range(len(levels)):
         x = levels[band] - offsets[band]
         for k in range(len(base)):
-            log_cdf, hazard = log_cdf_and_hazard((x - gmm.means[band, k]) * gmm.scales[band, k])
+            log_cdf, hazard = rough_log_cdf_and_hazard((x - gmm.means[band, k]) * gmm.scales[band, k])
             base[k] += log_cdf
             hazards[band, k] = hazard + gmm.log_scales[band, k]
 

@@ -30,27 +30,26 @@ def direct_features(pieces: Iterable[Piece], reader: Reader, options: FbankOptio
             beam = list(resample_blocks([samples], reader.rate, options.sampling_rate, length))
         else:
             beam = [high_band.samples(piece, first * options.hop, first * options.hop + length, with_bands=False)]
-        features = np.concatenate(list(fbank_blocks(beam, options)))
+        powers = np.exp(np.concatenate(list(fbank_blocks(beam, options))))
         if piece.estimate.band_gains is not None:
-            places = (start + centre + step * np.arange(len(features)) - piece.origin) / piece.framing.shift
-            features = _with_band_gains(features, piece.estimate.band_gains, places, options)
+            places = (start + centre + step * np.arange(len(powers)) - piece.origin) / piece.framing.shift
+            powers *= _feature_gains(powers, piece.estimate.band_gains, places, options)
         begin, end = edges(piece.span, reader.length)
-        return (begin - centre) / step, (end - centre) / step, first, np.exp(features)
+        return (begin - centre) / step, (end - centre) / step, first, powers
 
     for powers in fade_together(map(part, pieces), options.num_frames(num_samples), FADE / step):
         yield np.log(np.maximum(powers, FLOOR))
 
 
-def _with_band_gains(features: np.ndarray, gains: np.ndarray, places: np.ndarray, options: FbankOptions) -> np.ndarray:
-    """Add (bands, frames) amplitude gains to log-mel features, whose frames lie at ``places`` among the gains'.
+def _feature_gains(powers: np.ndarray, gains: np.ndarray, places: np.ndarray, options: FbankOptions) -> np.ndarray:
+    """From (bands, frames) amplitude gains to those on mel ``powers``, whose frames lie at ``places`` among theirs.
 
     Bins above the method's bands get the gain of the last one.
     """
     gains = maps.at_frames(
         mel.between_bands(len(gains), options.num_mel_bins, options.low_freq, options.top_freq) @ gains, places
     )
-    log_gains = np.log(gains.T + FLOOR) * (1 if options.use_fft_mag else 2)
+    on_bands = gains.T if options.use_fft_mag else np.square(gains.T)
     if options.use_energy:
-        bands = np.exp(features[:, 1:])
-        log_gains = np.c_[np.log((bands * gains.T**2).sum(1) / bands.sum(1) + FLOOR), log_gains]
-    return features + log_gains
+        return np.c_[(powers[:, 1:] * gains.T**2).sum(1) / powers[:, 1:].sum(1), on_bands]
+    return on_bands

@@ -21,6 +21,7 @@ from lhotse_enh.dsp.transpose import load, store
 
 _MAX_CONCENTRATION = 3000.0
 _PROBES = slice(12, None, 24)  # the bins that choose among location models
+_FRAMES = 100  # the most that do
 
 
 class Watson(NamedTuple):
@@ -53,7 +54,7 @@ class Location:
 
 
 class LocationChoice:
-    """Among location models, by a few of the bins."""
+    """Among location models, by a few of the bins and frames."""
 
     def __init__(self, locations: Sequence[Location]) -> None:
         self._count = len(locations)
@@ -61,7 +62,8 @@ class LocationChoice:
 
     def log_likelihoods(self, stft: np.ndarray) -> np.ndarray:
         """Each model's, of a bin on average, with the two sources equally likely."""
-        densities = _log_densities(np.concatenate([stft[_PROBES]] * self._count), *self._planes, True, 1.0, np.log(0.5))
+        probes = np.ascontiguousarray(stft[_PROBES, :, :, :: stft.shape[3] // _FRAMES + 1])
+        densities = _log_densities(np.concatenate([probes] * self._count), *self._planes, True, 1.0, np.log(0.5))
         return densities.reshape(self._count, -1).mean(1)
 
 

@@ -42,9 +42,9 @@ def test_elementary_functions():
         assert exp(x) == pytest.approx(np.exp(x), rel=1e-5)
         assert rough_exp2(x) == pytest.approx(2.0**x, rel=1e-4)
         assert log(np.exp(x)) == pytest.approx(x, abs=1e-5)
-        log_cdf, hazard = log_cdf_and_hazard(x)
-        assert log_cdf == pytest.approx(special.log_ndtr(float(x)), abs=5e-3)
-        assert hazard == pytest.approx(stats.norm.logpdf(float(x)) - special.log_ndtr(float(x)), abs=5e-3)
+        wanted = (log_cdf := special.log_ndtr(float(x))), stats.norm.logpdf(float(x)) - log_cdf
+        assert log_cdf_and_hazard(x) == pytest.approx(wanted, abs=5e-3)
+        assert from_python(compiled.rough_log_cdf_and_hazard)(x) == pytest.approx(wanted, abs=0.4 if x < -6 else 5e-3)
 
 
 @quick
