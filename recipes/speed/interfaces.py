@@ -1,6 +1,7 @@
 """Every way into the package, on short and long cuts from few and many microphones."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count, product
 from pathlib import Path
@@ -20,11 +21,12 @@ from recipes.speed.timing import RATE, auxiva, cpu_seconds, material
 
 MICROPHONES = (2, 8, 24)
 LEAST_SECONDS = 40.0  # of audio a measurement, in as many cuts as that takes
+_ROUNDS = 3  # on short cuts; their median leaves out the one that had to load or compile kernels
 _LIVE_SECONDS = 10.0  # a stream's cost does not depend on its length
 _LEGEND = """\
-Speed as a multiple of AuxIVA's on two microphones and 10 s, which is timed again for each column and ran at about
-{yardstick:.0f} times real time. Each figure is CPU time over {least:g} s of audio or more, with target `auto` and
-after a warm-up. Rows that name no method use dolphin-net. Channels past the second are delayed copies with noise of
+Speed as a multiple of AuxIVA's on two microphones and 10 s, which is timed again for each round and ran at about
+{yardstick:.0f} times real time. Each figure is CPU time over {least:g} s of audio or more, with target `auto`; for cuts no
+longer than that, the median of three rounds. Rows that name no method use dolphin-net. Channels past the second are delayed copies with noise of
 their own. Streaming is timed on up to {live:g} s, in 100 ms chunks."""
 
 
@@ -92,13 +94,15 @@ def report(source: Path, lengths: tuple[float, ...], work: Path) -> list[str]:
     audio = material(source, max(*lengths, LEAST_SECONDS))
     columns, rows, yardsticks = list(product(MICROPHONES, lengths)), {}, []
     for microphones, seconds in columns:
-        yardstick = 10 / np.median([cpu_seconds(auxiva, audio[:, : 10 * RATE]) for _ in range(3)])
-        yardsticks.append(yardstick)
+        ratios = defaultdict(list)
         with tempfile.TemporaryDirectory(dir=work) as folder:
-            for name, total, call in _interfaces(*_corpus(audio, seconds, microphones, Path(folder)), Path(folder)):
-                if name not in rows:
-                    call()
-                rows.setdefault(name, []).append(total / cpu_seconds(call) / yardstick)
+            calls = list(_interfaces(*_corpus(audio, seconds, microphones, Path(folder)), Path(folder)))
+            for _ in range(_ROUNDS if seconds <= LEAST_SECONDS else 1):
+                yardsticks.append(10 / np.median([cpu_seconds(auxiva, audio[:, : 10 * RATE]) for _ in range(3)]))
+                for name, total, call in calls:
+                    ratios[name].append(total / cpu_seconds(call) / yardsticks[-1])
+        for name, each in ratios.items():
+            rows.setdefault(name, []).append(np.median(each))
     headers = ["", *(f"{microphones} mics, {seconds:g} s" for microphones, seconds in columns)]
     legend = _LEGEND.format(yardstick=np.mean(yardsticks), least=LEAST_SECONDS, live=_LIVE_SECONDS)
     return ["## Every interface", legend, table(headers, [(name, *cells) for name, cells in rows.items()])]

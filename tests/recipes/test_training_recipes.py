@@ -99,6 +99,7 @@ def test_speed_reports_every_row(run, monkeypatch):
     require("gmm-global-acc-stats")
     monkeypatch.setattr(interfaces, "MICROPHONES", (3,))
     monkeypatch.setattr(interfaces, "_LIVE_SECONDS", 1.0)
+    monkeypatch.setattr(interfaces, "_ROUNDS", 1)
     monkeypatch.setattr(interfaces, "LEAST_SECONDS", 40.0)
     monkeypatch.setattr(first_command, "_ROUNDS", 1)
     report = run(speed, "--interfaces", 10, "--em", 5000, "--first-command").stdout
