@@ -25,9 +25,9 @@ _ROUNDS = 3  # on short cuts; their median leaves out the one that had to load o
 _LIVE_SECONDS = 10.0  # a stream's cost does not depend on its length
 _LEGEND = """\
 Speed as a multiple of AuxIVA's on two microphones and 10 s, which is timed again for each round and ran at about
-{yardstick:.0f} times real time. Each figure is CPU time over {least:g} s of audio or more, with target `auto`; for cuts no
-longer than that, the median of three rounds. Rows that name no method use dolphin-net. Channels past the second are delayed copies with noise of
-their own. Streaming is timed on up to {live:g} s, in 100 ms chunks."""
+{yardstick:.0f} times real time. Each figure is CPU time over {least:g} s of audio or more, with target `auto`.
+For cuts no longer than that, it is the median of three rounds. Rows that name no method use dolphin-net. Channels past
+the second are delayed copies with noise of their own. Streaming is timed on up to {live:g} s, in 100 ms chunks."""
 
 
 def _corpus(audio: np.ndarray, seconds: float, microphones: int, folder: Path) -> tuple[list[np.ndarray], CutSet]:
