@@ -1,7 +1,6 @@
 """What can befall a microphone."""
 
 import numpy as np
-from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from tests.scenes import RATE, desk, hiss, voice
@@ -32,12 +31,15 @@ def broken(audio, channel, fault, start, stop):
     return audio
 
 
-@st.composite
-def mishaps(draw):
-    """A lone talker on microphones of which all but one may fail at any time, and the talker alone."""
-    count, spared = draw(st.sampled_from([2, 3, 4, 8])), draw(st.integers(0, 7))
-    one = st.tuples(st.integers(0, 6), st.sampled_from(list(FAULTS)), st.floats(0, 5), st.floats(0.05, 6))
+def mishap(seed):
+    """A lone talker on microphones of which all but one may fail at any time, and the talker alone.
+
+    Not drawn by hypothesis, whose examples change with the constants of whichever modules have been imported.
+    """
+    rng = np.random.default_rng(seed)
+    count, spared = int(rng.choice([2, 3, 4, 8])), rng.integers(8)
     audio, talker = alone(count)
-    for channel, fault, start, length in draw(st.lists(one, min_size=1, max_size=3)):
-        audio = broken(audio, (spared + 1 + channel % (count - 1)) % count, fault, start, start + length)
+    for _ in range(rng.integers(1, 4)):
+        start, channel = rng.uniform(0, 5), (spared + 1 + rng.integers(7) % (count - 1)) % count
+        audio = broken(audio, channel, rng.choice(list(FAULTS)), start, start + rng.uniform(0.05, 6))
     return audio, talker

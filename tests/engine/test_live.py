@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 
 from lhotse_enh import OnlineDolphinNetFbank
 from tests.conversations import conversation
-from tests.faults import alone, broken, mishaps
+from tests.faults import alone, broken, mishap
 from tests.scenes import RATE, desk, hiss, level, lost, voice
 from tests.streams import each_kind, stream
 
@@ -30,10 +29,9 @@ def test_a_microphone_that_turns_to_hiss_does_not_hide_the_speech(kind, start):
 
 
 @each_kind
-@settings(max_examples=15, deadline=None, derandomize=True)
-@given(mishaps())
-def test_a_lone_talker_outlasts_random_faults(kind, mishap):
-    audio, talker = mishap
+@pytest.mark.parametrize("seed", range(15))
+def test_a_lone_talker_outlasts_random_faults(kind, seed):
+    audio, talker = mishap(seed)
     assert lost(stream(kind, audio)[1], talker) <= 0.1  # half a second
 
 
