@@ -48,7 +48,7 @@ class Planner:
 
     def __iter__(self) -> Iterator[list[tuple[Plan, Scene]]]:
         """For each of consecutive stretches, a plan for each array in use, with the scene that it was made from."""
-        return map(self._plans, self._parts()) if self._planned is None else iter(self._planned)
+        return (self._plans(part) for part in self._parts()) if self._planned is None else iter(self._planned)
 
     def _plans(self, part: arrays.Part) -> list[tuple[Plan, Scene]]:
         theirs = self.timeline.rows_of_others(part.start, part.stop)
@@ -123,5 +123,5 @@ def plan_together(planners: list[Planner]) -> list[Planner]:
         for scene in (part.scenes[0] for own in parts for part in own):
             getattr(scene, finding)
     for planner, own in zip(planners, parts, strict=True):
-        planner._planned = list(map(planner._plans, own))
+        planner._planned = [planner._plans(part) for part in own]
     return planners

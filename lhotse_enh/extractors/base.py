@@ -133,13 +133,14 @@ class ArrayExtractor(FeatureExtractor):
 
     def _extract_together(self, group: list[Samples], sampling_rate: int) -> list[Samples]:
         """Each step for all before the next, while its code and weights are in the cache. The results are the same."""
-        excerpts, kind = [synchronised(whole(each, sampling_rate)) for each in group], type(self)
+        kind = type(self)
         overridden = (kind.extract, kind.feature_blocks) != (ArrayExtractor.extract, ArrayExtractor.feature_blocks)
-        if len(group) == 1 or overridden or any(map(self.is_plain, excerpts)):
+        excerpts = [] if len(group) == 1 or overridden else [whole(each, sampling_rate) for each in group]
+        if not excerpts or any(map(self.is_plain, excerpts)):
             return [self.extract(each, sampling_rate) for each in group]
         from lhotse_enh.analysis.planner import plan_together
 
-        planners = plan_together([self.planner(each) for each in excerpts])
+        planners = plan_together([self.planner(synchronised(each)) for each in excerpts])
         pieces = [list(self._pieces(each, None)) for each in planners]
         blocks = map(self._features, pieces, (each.reader for each in planners), strict=True)
         return list(map(_like, group, map(self._joined, blocks), strict=True))

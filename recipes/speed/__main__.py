@@ -1,6 +1,5 @@
 """Time the extractors, every other interface, and GMM training, against peers in the same run."""
 
-from itertools import product
 from pathlib import Path
 
 import click
@@ -30,8 +29,10 @@ def extractors(source: Path, targets: tuple[str, ...], limit: int) -> list[str]:
         for name in _PRESETS
     }
     totals = dict.fromkeys(systems, 0.0)
-    for cut, system in product(cuts.subset(first=_WARM_UP), systems.values()):
-        system(load_audio(cut), cut.sampling_rate)
+    for cut in cuts.subset(first=_WARM_UP):
+        audio = load_audio(cut)
+        for system in systems.values():
+            system(audio, cut.sampling_rate)
     for cut in cuts:
         audio = load_audio(cut)
         for name, system in reversed(systems.items()):

@@ -59,7 +59,7 @@ def test_what_is_trained_is_what_runs(count, live):
         level, estimate = condition(step), run(Steered(step, np.zeros(step.shape[3], bool)))
         found.append(level * (estimate.beam[:, 0] + 1j * estimate.beam[:, 1]) * estimate.gains())
     with torch.no_grad():
-        for network, tolerance in ((as_it_runs(MaskNetwork.load()), 0.005), (MaskNetwork.load(), 0.02)):
+        for network, tolerance in ((as_it_runs(MaskNetwork.load()), 0.005), (MaskNetwork.load(), 0.01)):
             wanted = losses.enhance(network, torch.from_numpy(mixture)[None], live, torch.tensor([0.8]))[0][0]
             assert np.linalg.norm(np.hstack(found) - wanted.numpy()) < tolerance * np.linalg.norm(wanted)
 
