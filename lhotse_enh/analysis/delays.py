@@ -7,6 +7,7 @@ of all pairs' CSP, in which each pair counts as much as its peak is high.
 import functools
 
 import numpy as np
+import scipy.fft
 
 from lhotse_enh.audio.block import FRAMING
 from lhotse_enh.audio.microphones import MAX_DELAY
@@ -15,7 +16,8 @@ from lhotse_enh.dsp.arrays import clear, empty, integers
 from lhotse_enh.dsp.compiled import add_scaled, f32, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
-LAG_STEP = 1 / (4 * SAMPLING_RATE)
+_UPSAMPLING = 4
+LAG_STEP = 1 / (_UPSAMPLING * SAMPLING_RATE)
 ZERO_LAG = round(MAX_DELAY / LAG_STEP)
 LAGS = LAG_STEP * np.arange(-ZERO_LAG, ZERO_LAG + 1)  # seconds
 _COHERENT = 0.12  # the mean phase agreement at a direction; speech from no one place shows about half of it
@@ -24,23 +26,16 @@ _ANCHORS = 8  # in a larger array each microphone is paired with so many, which 
 _SWEEPS = 3  # through the microphones; the delays rarely move after the second
 
 
-@functools.cache
-def _lag_tables() -> np.ndarray:
-    """(cosine and sine, bins, lags from zero on)."""
-    phases = 2 * np.pi * np.outer(FRAMING.frequencies, LAGS[ZERO_LAG:])
-    return np.stack([np.cos(phases), np.sin(phases)]).astype(f32)
-
-
 def to_lags(cross: np.ndarray) -> np.ndarray:
-    """(..., real and imaginary parts, bins) cross-spectra to (..., lags) CSP."""
-    even, odd = cross.reshape(-1, 2, FRAMING.num_bins).swapaxes(0, 1) @ _lag_tables()
-    return np.concatenate([(even + odd)[:, :0:-1], even - odd], 1).reshape(*cross.shape[:-2], len(LAGS))
+    """(..., bins) cross-spectra to (..., lags) CSP."""
+    wrapped = scipy.fft.irfft(cross, _UPSAMPLING * FRAMING.length, norm="forward")
+    return f32(0.5) * np.concatenate([wrapped[..., -ZERO_LAG:], wrapped[..., : ZERO_LAG + 1]], -1)
 
 
 def skirts(weights: np.ndarray, lags: np.ndarray) -> np.ndarray:
     """The height of a lone source's CSP so many ``lags`` from its peak, which is 1, for the bins' ``weights``."""
-    weights = weights + f32(floors.WEIGHT)
-    return (weights @ _lag_tables()[0].take(np.abs(lags).ravel(), 1, mode="clip")).reshape(lags.shape) / weights.sum()
+    csp = to_lags(weights + f32(floors.WEIGHT))
+    return csp.take(ZERO_LAG + lags, mode="clip") / csp[ZERO_LAG]
 
 
 @functools.cache

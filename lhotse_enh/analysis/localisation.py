@@ -11,7 +11,7 @@ from lhotse_enh.analysis.delays import LAG_STEP, LAGS, ZERO_LAG, locate, skirts,
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, same_place
 from lhotse_enh.analysis.presence import Presence
 from lhotse_enh.audio.block import FRAME, Block
-from lhotse_enh.dsp import coherence, floors, maps
+from lhotse_enh.dsp import coherence, floors
 from lhotse_enh.dsp.compiled import f32
 
 WINDOW = 3200  # samples in one step of a track
@@ -141,7 +141,9 @@ def _owners(csp: np.ndarray) -> tuple[np.ndarray, float]:
     Directions are added one at a time, each the one that best explains the windows that the others do not.
     The whole block proposes one, as does each window but the first with its neighbours, and the last alone.
     """
-    proposals = np.concatenate([csp.sum(1, keepdims=True), maps.smooth(csp, 1)[:, 1:], csp[:, -1:]], 1)
+    threes = csp[:, :-1] + csp[:, 1:]
+    threes[:, :-1] += csp[:, 2:]
+    proposals = np.concatenate([csp.sum(1, keepdims=True), threes, csp[:, -1:]], 1)
     offers = _heights(csp, proposals.argmax(2).T)
     peaks = offers.max(0, initial=0)
     strength = float(peaks @ peaks / (peaks.sum() + floors.WEIGHT))

@@ -56,4 +56,6 @@ def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def same_place(a: np.ndarray, b: np.ndarray, slack: float = 1) -> bool:
-    return bool(distance(a, b) <= slack * SAME_PLACE)
+    """For two directions, on which numpy's calls would take longer than the arithmetic."""
+    first, *others = (a - b).tolist()
+    return all(abs(gap - first) <= slack * SAME_PLACE for gap in others)

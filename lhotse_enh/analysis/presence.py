@@ -4,13 +4,13 @@ import functools
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from lhotse_enh.audio.block import BAND_HERTZ, FRAME, FRAMING, NUM_BANDS, Block
-from lhotse_enh.dsp import floors, maps, mel
-from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp import compiled, floors, maps, mel
+from lhotse_enh.dsp.arrays import empty, zeros
+from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.conditioning import LEVEL_MEMORY
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.dsp.running import RunningMean
@@ -18,7 +18,9 @@ from lhotse_enh.models.archive import BUNDLED
 from lhotse_enh.nn.networks import PresenceNetwork
 from lhotse_enh.nn.stage import Past
 
-SPEECH_BANDS = slice(*np.searchsorted(BAND_HERTZ, (150, 5000)))  # below is hum, and above many recordings are empty
+_LOWEST, _HIGHEST = np.searchsorted(BAND_HERTZ, (150, 5000))  # below is hum, and above many recordings are empty
+SPEECH_BANDS = slice(_LOWEST, _HIGHEST)
+LEVEL_SCALE = 0.3, 1.0  # the network hears the first times the log power, plus the second
 _DIRECTIONAL = 300, 7500  # hertz
 _PAUSE = round(0.6 * SAMPLING_RATE / FRAME) | 1  # frames; a dip that lasts longer is a quieter turn, or no speech
 _USUAL_RANGE = 10.0  # in power: how far below the loudest speech the network still expects speech
@@ -38,27 +40,47 @@ class Presence:
     mask: np.ndarray  # the speech's share of that
     peaks: np.ndarray  # (frames,) the power of the loudest sound near by, on both sides
     quiet: np.ndarray  # (frames,) bool: that is far below the block's loudest
+    direct: np.ndarray  # the power that is surely speech and no echo of earlier speech, which a method may remove
+    speaking: np.ndarray  # (frames,) bool: clear speech
+    onsets: np.ndarray  # high where speech has just begun, and so comes before its echoes
 
-    @cached_property
-    def direct(self) -> np.ndarray:
-        """The power that is surely speech and no echo of earlier speech, which a method may rightly remove."""
-        speech = self.powers * self.mask * self.mask
-        speech[:, _ECHO_FRAMES:] -= f32(_ECHO) * speech[:, :-_ECHO_FRAMES]
-        return np.maximum(speech, 0, out=speech)
-
-    @cached_property
-    def speaking(self) -> np.ndarray:
-        """Flags the frames of clear speech."""
-        speech, total = (np.sqrt(each[SPEECH_BANDS]).sum(0) for each in (self.direct, self.powers))
-        return (speech > _CLEAR * total) & (self.direct[SPEECH_BANDS].mean(0) > _FAINTEST * self.peaks + floors.POWER)
+    @classmethod
+    def of(cls, powers: np.ndarray, mask: np.ndarray, peaks: np.ndarray, quiet: np.ndarray) -> Presence:
+        direct, onsets, speaking = np.empty_like(powers), np.empty_like(powers), np.empty_like(quiet)
+        _describe(powers, mask, peaks, direct, onsets, speaking)
+        return cls(powers, mask, peaks, quiet, direct, speaking, onsets)
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """(frames, bins) for localisation: high where speech has just begun, since onsets come before their echoes."""
-        powers, mask = self.powers, self.mask
-        padded = np.hstack([powers[:, :1], powers[:, :1], powers]) + floors.POWER
-        onsets = 2 * padded[:, 2:] / (padded[:, 2:] + 0.5 * (padded[:, 1:-1] + padded[:, :-2]))
-        return (mask * mask * mask * onsets * onsets * (powers > 10 * floors.POWER)).T @ _spreading()
+        """(frames, bins) for localisation."""
+        return self.last_weights(len(self.peaks))
+
+    def last_weights(self, frames: int) -> np.ndarray:
+        return self.onsets[:, -frames:].T @ _spreading()
+
+
+@kernel
+def _describe(
+    powers: np.ndarray, mask: np.ndarray, peaks: np.ndarray, direct: np.ndarray, onsets: np.ndarray, speaking: np.ndarray
+) -> None:
+    frames, floor = len(peaks), f32(floors.POWER)
+    speech, heard = zeros(_ECHO_FRAMES + frames), empty(2 + frames)  # each after the frames before the first
+    surplus, total = zeros(frames), zeros(frames)
+    for band in range(len(powers)):
+        heard[0] = heard[1] = powers[band, 0] + floor
+        for t in range(frames):
+            speech[_ECHO_FRAMES + t] = powers[band, t] * mask[band, t] * mask[band, t]
+            heard[2 + t] = powers[band, t] + floor
+        for t in range(frames):
+            direct[band, t] = max(speech[_ECHO_FRAMES + t] - f32(_ECHO) * speech[t], f32(0))
+        for t in range(frames):
+            share, rise = mask[band, t], f32(2) * heard[2 + t] / (heard[2 + t] + f32(0.5) * (heard[1 + t] + heard[t]))
+            onsets[band, t] = share * share * share * rise * rise * f32(heard[2 + t] > f32(11) * floor)
+        for t in range(frames if _LOWEST <= band < _HIGHEST else 0):
+            surplus[t] += compiled.sqrt(direct[band, t]) - f32(_CLEAR) * compiled.sqrt(powers[band, t])
+            total[t] += direct[band, t]
+    for t in range(frames):
+        speaking[t] = surplus[t] > 0 and total[t] / (_HIGHEST - _LOWEST) > _FAINTEST * peaks[t] + floor
 
 
 @functools.cache
@@ -86,7 +108,7 @@ def detect(block: Block) -> Presence:
         quiet[sounding] = boost > 1
         boost *= f32(sounding.mean() * near.sum() / (near @ boost))  # back to unit level, digital silence aside
         mask[:, sounding] = _mask(_network(), heard * boost, None)
-    return Presence(powers, mask, peaks, quiet)
+    return Presence.of(powers, mask, peaks, quiet)
 
 
 class LivePresence:
@@ -94,35 +116,48 @@ class LivePresence:
 
     def __init__(self) -> None:
         self._network, self._past = _network("live-presence"), Past()
-        self._power, self._peak = RunningMean(LEVEL_MEMORY / FRAME), 0.0
-        self._maps = np.zeros((2 * NUM_BANDS + 1, LIVE_FRAMES))  # powers, mask and peaks
+        self._power = RunningMean(LEVEL_MEMORY / FRAME)
+        self._maps = np.zeros((NUM_BANDS + 1, LIVE_FRAMES))  # powers, then peaks, at the stream's own scale
+        self._mask = np.zeros((NUM_BANDS, LIVE_FRAMES), f32)
 
     @property
     def level(self) -> float:
         return max(math.sqrt(self._power.value), 1e-15)
 
-    def __call__(self, powers: np.ndarray) -> Presence:
-        """Takes the (bands, frames) powers of an even number of new frames."""
-        count = powers.shape[1]
-        if mean := float(maps.mel_bands(FRAMING.num_bins, NUM_BANDS).widths @ powers.sum(1)) / count:
+    def __call__(self, powers: np.ndarray, rows: np.ndarray, shares: np.ndarray) -> Presence:
+        """Takes (channels, bands, frames) powers of an even number of new frames, and hears a weighted sum of rows."""
+        count = powers.shape[2]
+        if mean := _take_in(powers, rows, shares, maps.mel_bands(FRAMING.num_bins, NUM_BANDS).widths, self._maps):
             self._power.add(mean, count)
-        scale, peaks = self.level**-2, powers[SPEECH_BANDS].mean(0)
-        for frame in range(count):
-            peaks[frame] = self._peak = max(peaks[frame], _FORGOTTEN * self._peak)
-        mask = _mask(self._network, (powers * scale).astype(f32), self._past)
-        self._maps = np.hstack([self._maps[:, count:], np.vstack([powers, mask, peaks])])
-        powers, peaks = ((each * scale).astype(f32) for each in (self._maps[:NUM_BANDS], self._maps[-1]))
-        return Presence(powers, self._maps[NUM_BANDS:-1].astype(f32), peaks, peaks * _USUAL_RANGE < 1)
+        scaled = (self._maps * self.level**-2).astype(f32)
+        powers, peaks = scaled[:-1], scaled[-1]
+        mask = _mask(self._network, powers[:, -count:].copy(), self._past)
+        self._mask = np.concatenate([self._mask[:, count:], mask], 1)
+        return Presence.of(powers, self._mask, peaks, peaks < 1 / _USUAL_RANGE)
 
 
-def scaled_levels(log_powers: Any) -> Any:
-    """The network's input, from an array or a tensor."""
-    return 0.3 * log_powers + 1
+@kernel
+def _take_in(powers: np.ndarray, rows: np.ndarray, shares: np.ndarray, widths: np.ndarray, held: np.ndarray) -> float:
+    """The new frames and their peaks push the oldest out of those ``held``. Returns their mean power."""
+    count, mean = powers.shape[2], 0.0
+    for band in range(len(held)):
+        for t in range(LIVE_FRAMES - count):
+            held[band, t] = held[band, t + count]
+    for t in range(count):
+        now, loudness = LIVE_FRAMES - count + t, 0.0
+        for band in range(NUM_BANDS):
+            power = 0.0
+            for index in range(len(rows)):
+                power += shares[index] * powers[rows[index], band, t]
+            held[band, now] = power
+            mean += widths[band] * power / count
+            loudness += power / (_HIGHEST - _LOWEST) * (_LOWEST <= band < _HIGHEST)
+        held[-1, now] = max(loudness, _FORGOTTEN * held[-1, now - 1])
+    return mean
 
 
 def _mask(network: PresenceNetwork, powers: np.ndarray, past: Past | None) -> np.ndarray:
-    levels = scaled_levels(np.log(powers + f32(floors.POWER)))
-    return maps.mask_gains(network.stage(levels[None], past)[0][0], 0.0, 1.0)
+    return maps.mask_gains(network.stage(maps.log(powers, *LEVEL_SCALE)[None], past)[0][0], 0.0, 1.0)
 
 
 def _bridge_pauses(powers: np.ndarray) -> np.ndarray:

@@ -11,11 +11,12 @@ import numpy as np
 
 from lhotse_enh.audio.block import BAND_HERTZ, FRAME, Block
 from lhotse_enh.audio.stretches import runs
-from lhotse_enh.dsp import floors
+from lhotse_enh.dsp import maps
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 
 _BANDS = slice(*np.searchsorted(BAND_HERTZ, (100, 5000)))
-_LOW = slice(np.searchsorted(BAND_HERTZ[_BANDS], 900))  # of those
+_LOW = slice(int(np.searchsorted(BAND_HERTZ[_BANDS], 900)))  # of those
+_DECIBELS = float(10 / np.log(10))
 _UNLIKE = 12.0  # dB, on average over the bands; an array's microphones stay within 8 of each other
 STEP = 13.0  # dB; a head's shadow moves the level less
 _GAP = 30.0  # dB; so large a step counts even if it lasts one frame
@@ -53,11 +54,13 @@ def low_levels(band_powers: np.ndarray) -> np.ndarray:
 def stand_out(band_powers: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Flags those of an array's microphones whose few frames are far off in level, or hold another sound altogether."""
     gaps = _against_the_others(_band_levels(band_powers) + 20 * np.log10(abs(gains))[:, None, None])
-    return (abs(gaps[:, _LOW].mean((1, 2))) > STEP) | (abs(gaps).mean((1, 2)) > _UNLIKE)
+    low = gaps[:, _LOW]
+    return (abs(low.sum((1, 2))) > STEP * low[0].size) | (abs(gaps).sum((1, 2)) > _UNLIKE * gaps[0].size)
 
 
 def _band_levels(band_powers: np.ndarray) -> np.ndarray:
-    return np.float32(10 / np.log(10)) * np.log(band_powers[:, _BANDS] + np.float32(floors.POWER))  # log10 is slower
+    levels = maps.log(band_powers.reshape(-1, band_powers.shape[2]), _DECIBELS, 0.0)
+    return levels.reshape(band_powers.shape)[:, _BANDS]
 
 
 def _changes(block: Block) -> np.ndarray:
@@ -66,13 +69,15 @@ def _changes(block: Block) -> np.ndarray:
     changed = np.zeros(block.band_powers.shape[::2], bool)
     if len(sounding) < 2 * _LASTING:
         return changed
-    bands = _band_levels(block.band_powers).take(sounding, 2)
-    levels = bands[:, _LOW].mean(1)
-    alive = np.ptp(levels, axis=1) > 0  # a microphone that is dead throughout is no measure for the others
-    if alive.sum() < 2:
+    bands = _band_levels(block.band_powers)
+    bands = bands.take(sounding, 2) if len(sounding) < bands.shape[2] else bands
+    levels = bands[:, _LOW].sum(1) / _LOW.stop
+    alive = (levels != levels[:, :1]).any(1).nonzero()[0]  # one that is dead throughout is no measure for the others
+    if len(alive) < 2:
         return changed
-    away = _off_in_level(levels[alive]) | _unlike(bands[alive], levels[alive])
-    changed[np.ix_(np.flatnonzero(alive), sounding[1:])] = away[:, 1:] != away[:, :-1]
+    bands, levels = (bands[alive], levels[alive]) if len(alive) < len(bands) else (bands, levels)
+    if (away := _off_in_level(levels) | _unlike(bands, levels)).any():
+        changed[np.ix_(alive, sounding[1:])] = away[:, 1:] != away[:, :-1]
     return changed
 
 
@@ -92,9 +97,10 @@ def _off_in_level(levels: np.ndarray) -> np.ndarray:
 
 def _unlike(bands: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Where a microphone's spectrum is like neither of its neighbours', whatever their levels."""
-    shapes = bands - levels[:, None]
-    gaps = np.abs(shapes - np.roll(shapes, 1, 0)).mean(1)
-    gaps = np.minimum(gaps, np.roll(gaps, -1, 0))
+    shapes, previous = bands - levels[:, None], np.arange(-1, len(bands) - 1)
+    shapes -= shapes[previous]
+    gaps = np.abs(shapes, out=shapes).sum(1) / shapes.shape[1]
+    gaps[previous] = np.minimum(gaps[previous], gaps)
     if gaps.max() <= _UNLIKE:
         return np.zeros(gaps.shape, bool)
     return _lasting(gaps) > _UNLIKE
@@ -112,5 +118,6 @@ def _lasting(values: np.ndarray) -> np.ndarray:
 
 def _middle(values: np.ndarray, axis: int) -> np.ndarray:
     """The upper median, which unlike the mean of two is always a level that occurred."""
-    index = values.shape[axis] // 2
-    return np.partition(values, index, axis).take([index], axis)
+    index, values = values.shape[axis] // 2, values.copy()
+    values.partition(index, axis)
+    return values.take([index], axis)

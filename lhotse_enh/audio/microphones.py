@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from numpy import fft
+from scipy import fft
 
 from lhotse_enh.audio.block import BAND_HERTZ, FRAMING, Block
 from lhotse_enh.audio.repair import Repair
@@ -82,7 +82,7 @@ def _phase_agreement(spectra: np.ndarray, probes: np.ndarray) -> np.ndarray:
     pairs, weights = _pairs(count), np.full((len(probes), bins), 1 / len(probes), f32)
     sums = coherence.phase_agreement(spectra.take(probes, 1), weights, pairs, np.zeros(len(probes), int), 1)[:, 0]
     cross = np.zeros((count, count, bins), np.complex64)
-    cross[pairs[:, 1], pairs[:, 0]] = sums[:, 0] + 1j * sums[:, 1]
+    cross[pairs[:, 1], pairs[:, 0]] = sums
     return cross + cross.transpose(1, 0, 2).conj()
 
 

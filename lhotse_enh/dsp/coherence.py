@@ -16,17 +16,23 @@ def powers(spectra: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel
 def phase_agreement(
     spectra: np.ndarray, weights: np.ndarray, pairs: np.ndarray, groups: np.ndarray, num_groups: int
 ) -> np.ndarray:
-    """Weighted sums of unit cross-spectra Xj Xi* / |Xj Xi|, as (pairs, groups, real and imaginary parts, bins).
+    """Weighted sums of unit cross-spectra Xj Xi* / |Xj Xi|, as (pairs, groups, bins).
 
     ``weights`` is (frames, bins), and each row of ``pairs`` is (i, j). ``groups`` says which sum each frame goes
     into; a frame of group -1 is skipped.
     """
+    return _sum_unit_products(spectra, weights, pairs, groups, num_groups).view(np.complex64)
+
+
+@kernel
+def _sum_unit_products(
+    spectra: np.ndarray, weights: np.ndarray, pairs: np.ndarray, groups: np.ndarray, num_groups: int
+) -> np.ndarray:
     count, frames, bins = spectra.shape
-    out, parts = zeros(len(pairs), num_groups, 2, bins), as_floats(spectra, count, frames, 2 * bins)
+    out, parts = zeros(len(pairs), num_groups, 2 * bins), as_floats(spectra, count, frames, 2 * bins)
     real, imag = empty(count, bins), empty(count, bins)
     for t in range(frames):
         if groups[t] < 0:
@@ -39,6 +45,6 @@ def phase_agreement(
         for pair in range(len(pairs)):
             i, j, group = pairs[pair, 0], pairs[pair, 1], groups[t]
             for k in range(bins):
-                out[pair, group, 0, k] += real[j, k] * real[i, k] + imag[j, k] * imag[i, k]
-                out[pair, group, 1, k] += imag[j, k] * real[i, k] - real[j, k] * imag[i, k]
+                out[pair, group, 2 * k] += real[j, k] * real[i, k] + imag[j, k] * imag[i, k]
+                out[pair, group, 2 * k + 1] += imag[j, k] * real[i, k] - real[j, k] * imag[i, k]
     return out

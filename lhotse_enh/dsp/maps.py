@@ -44,8 +44,8 @@ def single_bins(num_bins: int) -> Bands:
 
 def bands_in_use(powers: np.ndarray) -> int:
     """How many of a power map's rows the audio reaches. Audio from a lower sampling rate leaves the top ones empty."""
-    means = powers.mean(1)
-    heard = np.flatnonzero(means > floors.EMPTY_BAND * np.sort(means[: len(means) // 2])[len(means) // 4])
+    means = powers.sum(1)
+    heard = (means > floors.EMPTY_BAND * sorted(means[: len(means) // 2].tolist())[len(means) // 4]).nonzero()[0]
     return len(means) if not len(heard) or heard[-1] == len(means) - 1 else max(int(heard[-1]), 2)  # less the edge's
 
 
@@ -152,13 +152,27 @@ def at_frames(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     return out
 
 
+@kernel
 def smooth(values: np.ndarray, reach: int) -> np.ndarray:
     """The sum of each of a map's frames and those up to ``reach`` either side."""
-    total = values.copy()
-    for step in range(1, min(reach + 1, values.shape[1])):
-        total[:, step:] += values[:, :-step]
-        total[:, :-step] += values[:, step:]
-    return total
+    frames = values.shape[1]
+    out, padded = zeros(len(values), frames), zeros(frames + 2 * reach)
+    for row in range(len(values)):
+        for t in range(frames):
+            padded[reach:][t] = values[row, t]
+        for start in range(2 * reach + 1):
+            add_scaled(out[row], 1, padded[start:])
+    return out
+
+
+@kernel
+def log(powers: np.ndarray, scale: float, offset: float) -> np.ndarray:
+    """``scale`` times the log of a map's floored powers, plus ``offset``."""
+    out = empty(len(powers), powers.shape[1])
+    flat, source = as_floats(out), as_floats(powers)
+    for index in range(len(flat)):
+        flat[index] = f32(scale) * compiled.log(source[index] + f32(floors.POWER)) + f32(offset)
+    return out
 
 
 @kernel
@@ -175,6 +189,15 @@ def mask_gains(logits: np.ndarray, floor: float, exponent: float) -> np.ndarray:
         for index in range(len(flat)):
             flat[index] = f32(floor) + f32(1 - floor) * flat[index]
     return out
+
+
+@kernel
+def raise_gains(gains: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """``least + (1 - least) * gains`` in place, with a ``least`` for each frame."""
+    for row in range(len(gains)):
+        for t in range(len(least)):
+            gains[row, t] += least[t] * (f32(1) - gains[row, t])
+    return gains
 
 
 @kernel

@@ -4,9 +4,8 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from lhotse_enh.dsp import floors
+from lhotse_enh.dsp import floors, fourier
 from lhotse_enh.dsp.arrays import as_floats, clear, empty, zeros
 from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.mel import SAMPLING_RATE
@@ -56,7 +55,7 @@ class Framing:
     def spectra(self, audio: np.ndarray, first: int, count: int, origin: int = 0) -> np.ndarray:
         """(channels, count, bins) complex64, from frame ``first`` on. Frame 0 is centred on sample ``origin``."""
         frames = _frames(audio, self.window, origin + first * self.shift - self.length // 2, self.shift, count)
-        return torch.fft.rfft(torch.from_numpy(frames)).numpy()
+        return fourier.rfft(frames)
 
     def alignment(self, delays: np.ndarray) -> np.ndarray:
         """Conjugate steering vectors, (..., channels, bins), which line all channels up with the first."""
@@ -84,8 +83,7 @@ class Framing:
 
     def unsteered(self, audio: np.ndarray, count: int, origin: int) -> np.ndarray:
         """The STFT of a few frames, in the layout of ``steer``."""
-        spectra = self.spectra(audio, 0, count, origin)
-        return np.ascontiguousarray(spectra.view(f32).reshape(*spectra.shape, 2).transpose(2, 0, 3, 1))
+        return _bins_first(self.spectra(audio, 0, count, origin))
 
     def steer_each(self, audio: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """``steer`` for each of (directions, channels) delays, from one transform."""
@@ -106,7 +104,7 @@ class Framing:
         beam, gains = np.ascontiguousarray(beam), np.ascontiguousarray(gains)
         for first in range(0, beam.shape[2], _BATCH):
             spectra = _to_spectra(beam, gains, first, min(_BATCH, beam.shape[2] - first))
-            frames = torch.fft.irfft(torch.from_numpy(spectra.view(np.complex64))).numpy()
+            frames = fourier.irfft(spectra.view(np.complex64))
             _overlap_add(frames, self.window, origin + first * self.shift - self.length // 2, self.shift, audio)
 
     def synthesise(self, beam: np.ndarray, gains: np.ndarray, num_samples: int) -> np.ndarray:
@@ -207,6 +205,18 @@ def _to_stft(
                 for part in range(2):
                     target = rows[(2 * group + part) * length + first + start :]
                     transpose(as_floats(tile[part]), bins, target, len(rows) // bins, size, bins)
+
+
+@kernel
+def _bins_first(spectra: np.ndarray) -> np.ndarray:
+    count, frames, bins = spectra.shape
+    stft = empty(bins, count, 2, frames)
+    for channel in range(count):
+        for t in range(frames):
+            for index in range(bins):
+                value = spectra[channel, t, index]
+                stft[index, channel, 0, t], stft[index, channel, 1, t] = value.real, value.imag
+    return stft
 
 
 @inline

@@ -4,6 +4,7 @@ The output's band powers are held against the speech that the presence network h
 Where speech went missing, the remedies are tried in turn, from the one that enhances most to the one that cannot fail.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +19,7 @@ from lhotse_enh.audio.stretches import Stretch, inside, runs
 from lhotse_enh.dsp import floors, maps
 from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.engine.loss import MASK_FLOOR, SMEAR, SYLLABLE, Expected, clearest_row
+from lhotse_enh.engine.loss import MASK_FLOOR, SMEAR, SYLLABLE, clearest_row, is_kept
 from lhotse_enh.engine.mixing import complement
 from lhotse_enh.engine.piece import Piece
 from lhotse_enh.engine.steering import aim
@@ -56,7 +57,7 @@ class Guarantee:
 
     def __post_init__(self) -> None:
         plan, centres = self.plan, self.scene.block.centres
-        self.output = np.sum([piece.band_powers() for piece in self.pieces], 0)  # (bands, frames)
+        self.output = functools.reduce(np.add, (piece.band_powers() for piece in self.pieces))  # (bands, frames)
         self._shared = inside(centres, plan.unwanted, _SLOPPY)
         self._open = ~self._shared
         for turn in plan.turns if plan.unwanted else ():
@@ -65,11 +66,11 @@ class Guarantee:
                 self._open |= frames  # under another talker, only the loss of a whole turn can be told
         self._open &= inside(centres, [(plan.start, plan.stop)])
         self.speech = self.scene.presence.speaking & self._open  # the frames that are watched
-        self._accounted, self._expected = np.zeros(len(centres), bool), Expected.of(self.scene.presence)
+        self._accounted = np.zeros(len(centres), bool)
 
     def kept(self, output: np.ndarray | None = None) -> np.ndarray:
         """Flags the watched frames whose speech is in the output."""
-        return self.speech & self._expected.met_by(self.output if output is None else output)
+        return self.speech & is_kept(self.scene.presence, self.output if output is None else output)
 
     def enforce(self) -> None:
         """Add pieces until no wanted speech is missing. Aiming comes twice, as a stretch may hold two talkers."""

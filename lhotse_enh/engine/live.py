@@ -122,7 +122,7 @@ class LiveEngine:
         self._watch.heard_speech(max(int(presence.speaking[-count:].sum()) for presence in heard))
         if choice.key:
             signs = np.sign(choice.array.gains).astype(f32)[:, None, None]
-            self._array().tracker.update(spectra[choice.array.channels] * signs, heard[0].weights[-count:])
+            self._array().tracker.update(spectra[choice.array.channels] * signs, heard[0].last_weights(count))
 
     def _array(self) -> _Array:
         choice, method = self._watch.choice, self._method

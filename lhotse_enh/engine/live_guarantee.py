@@ -7,7 +7,7 @@ from lhotse_enh.audio.block import FRAME, NUM_BANDS
 from lhotse_enh.audio.repair import Repair
 from lhotse_enh.dsp import floors, maps
 from lhotse_enh.dsp.compiled import f32
-from lhotse_enh.engine.loss import MASK_FLOOR, SYLLABLE, Expected, clearest_row
+from lhotse_enh.engine.loss import MASK_FLOOR, SYLLABLE, clearest_row, is_kept
 from lhotse_enh.methods.base import Estimate
 
 _MOST_OWED = 3 * SYLLABLE  # so many kept frames end the longest rescue
@@ -18,7 +18,7 @@ _SPOKEN = 2 * SYLLABLE  # kept frames after which a given target is known to tal
 class LiveGuarantee:
     """Listens to some microphones, and holds the output against their speech."""
 
-    _newest: tuple[np.ndarray, np.ndarray]  # the rows that were last heard, and their band powers
+    _newest: tuple[np.ndarray, np.ndarray]  # the rows that were last heard, and all band powers
 
     def __init__(self) -> None:
         self._listener = LivePresence()
@@ -29,10 +29,9 @@ class LiveGuarantee:
 
     def hear(self, powers: np.ndarray, level: float, microphones: Repair, end: int) -> Presence:
         """With all channels' next (channels, bands, frames) powers, which had that ``level`` and reach to ``end``."""
-        powers = powers[microphones.channels]
-        shares = microphones.gains**2 * (level**2 / len(powers))
-        self._presence = self._listener((shares @ powers.reshape(len(powers), -1)).reshape(powers.shape[1:]))
-        self._newest, self._end = (microphones.channels, powers), end
+        rows = microphones.channels
+        self._presence = self._listener(powers, rows, microphones.gains**2 * (level**2 / len(rows)))
+        self._newest, self._end = (rows, powers), end
         return self._presence
 
     @property
@@ -40,7 +39,7 @@ class LiveGuarantee:
         """The row that hears the newest speech best."""
         assert self._presence is not None
         rows, powers = self._newest
-        return int(rows[clearest_row(powers, self._presence.mask[:, -powers.shape[2] :])])
+        return int(rows[clearest_row(powers[rows], self._presence.mask[:, -powers.shape[2] :])])
 
     def missing(self, estimate: Estimate, level: float, centres: np.ndarray, wanted: bool | None) -> np.ndarray | None:
         """The (bands, frames) gains with which the clearest microphone must join an estimate's frames, if it must.
@@ -53,16 +52,15 @@ class LiveGuarantee:
             min(max(LIVE_FRAMES - (self._end - position) // FRAME, 0), LIVE_FRAMES)
             for position in (self._checked, int(centres[-1]))
         )
-        self._checked, frames = self._end - (LIVE_FRAMES - stop) * FRAME, slice(first, stop)
-        speaking = presence.speaking[frames]
-        if not (self._rescuing or speaking.any()):
+        self._checked, speaking = self._end - (LIVE_FRAMES - stop) * FRAME, presence.speaking[first:stop]
+        if not (spoken := np.count_nonzero(speaking)) and not self._rescuing:
             return None
         output = estimate.band_powers(NUM_BANDS) * f32(min(level / self._listener.level, _LOUDEST) ** 2)
         places = (centres - self._end) / FRAME + LIVE_FRAMES - 0.5
-        on_frames = maps.at_frames(output, np.interp(np.arange(first, stop), places, np.arange(len(places))))
-        kept = int((speaking & Expected.of(presence).met_by(on_frames, frames)).sum())
+        on_frames = maps.at_frames(output, (np.arange(first, stop) - places[0]) / (places[1] - places[0]))
+        kept = np.count_nonzero(speaking & is_kept(presence, on_frames, first))
         self._kept += kept if wanted else 0
-        lost = int(speaking.sum()) - kept
+        lost = spoken - kept
         if wanted is False and self._kept >= _SPOKEN:
             self._owed = lost = 0
         self._owed = min(max(self._owed + lost - kept, 0), _MOST_OWED)

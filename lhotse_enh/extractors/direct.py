@@ -10,7 +10,7 @@ from lhotse_enh.engine.high_band import HighBand
 from lhotse_enh.engine.mixing import FADE, edges, fade_together
 from lhotse_enh.engine.piece import Piece
 from lhotse_enh.extractors.config import FbankOptions
-from lhotse_enh.extractors.fbank import FLOOR, fbank_blocks
+from lhotse_enh.extractors.fbank import FLOOR, power_blocks
 
 
 def direct_features(pieces: Iterable[Piece], reader: Reader, options: FbankOptions) -> Iterator[np.ndarray]:
@@ -30,7 +30,7 @@ def direct_features(pieces: Iterable[Piece], reader: Reader, options: FbankOptio
             beam = list(resample_blocks([samples], reader.rate, options.sampling_rate, length))
         else:
             beam = [high_band.samples(piece, first * options.hop, first * options.hop + length, with_bands=False)]
-        powers = np.exp(np.concatenate(list(fbank_blocks(beam, options))))
+        powers = np.concatenate(list(power_blocks(beam, options)))
         if piece.estimate.band_gains is not None:
             places = (start + centre + step * np.arange(len(powers)) - piece.origin) / piece.framing.shift
             powers *= _feature_gains(powers, piece.estimate.band_gains, places, options)

@@ -1,4 +1,4 @@
-"""lhotse's fbank over a stream of samples, for any length down to nothing."""
+"""lhotse's fbank, and its powers before the log, over a stream of samples of any length down to nothing."""
 
 import functools
 import warnings
@@ -26,7 +26,7 @@ def _layer(as_kaldi: bool, **options: Any) -> tuple[Wav2LogFilterBank, np.ndarra
     return layer, layer.wav2win._window.numpy(), layer._fb.numpy()
 
 
-class FbankStream:
+class MelPowers:
     """``accept`` samples in chunks of any size, then ``finish``. Each returns the frames that it completed."""
 
     def __init__(self, options: FbankOptions) -> None:
@@ -63,31 +63,35 @@ class FbankStream:
         out = np.empty((count, self.options.num_features), np.float32)
         for first in range(0, count, _BATCH):
             last = min(first + _BATCH, count)
-            out[first:last] = self._fbank(
+            out[first:last] = self._powers(
                 self._buffer[first * hop : (last - 1) * hop + self.options.window], last - first
             )
         self._buffer = self._buffer[count * hop :]
         self._num_frames += count
         return out
 
-    def _fbank(self, samples: np.ndarray, count: int) -> np.ndarray:
+    def _powers(self, samples: np.ndarray, count: int) -> np.ndarray:
         """With the usual options, the layer's window and filters are applied here, in a third of its time."""
         options, layer = self.options, self._layer
         if options.dither or options.use_energy or options.use_fft_mag:
             with torch.inference_mode():
-                return layer(torch.from_numpy(samples)[None])[0].numpy()
+                return layer(torch.from_numpy(samples)[None])[0].exp().numpy()
         from lhotse_enh.dsp.coherence import powers
+        from lhotse_enh.dsp.fourier import rfft
         from lhotse_enh.dsp.frames import windowed_frames
 
         frames = windowed_frames(
             samples, self._window, options.hop, count, layer.fft_length, options.remove_dc_offset, options.preemph_coeff
         )
-        spectra = torch.fft.rfft(torch.from_numpy(frames)).numpy()
-        return np.log(np.maximum(powers(spectra[None])[0] @ self._filters, FLOOR))
+        return np.maximum(powers(rfft(frames)[None])[0] @ self._filters, FLOOR)
 
 
 def fbank_blocks(blocks: Iterable[np.ndarray], options: FbankOptions) -> Iterator[np.ndarray]:
-    stream, blocks = FbankStream(options), iter(blocks)
+    return map(np.log, power_blocks(blocks, options))
+
+
+def power_blocks(blocks: Iterable[np.ndarray], options: FbankOptions) -> Iterator[np.ndarray]:
+    stream, blocks = MelPowers(options), iter(blocks)
     held = next(blocks, _NOTHING)
     for block in blocks:
         yield stream.accept(held)

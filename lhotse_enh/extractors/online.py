@@ -10,7 +10,7 @@ from lhotse_enh.audio.reading import LiveResampler, check_array, check_finite
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.base import Samples, whole
-from lhotse_enh.extractors.fbank import FbankStream
+from lhotse_enh.extractors.fbank import MelPowers
 from lhotse_enh.extractors.gmm import DolphinFbank, DolphinFbankConfig
 from lhotse_enh.extractors.network import DolphinNetFbank, DolphinNetFbankConfig
 from lhotse_enh.models.archive import BUNDLED
@@ -33,7 +33,7 @@ class OnlineFbank(ABC):
 
     def __init__(self, config: Any = None, keep_audio: bool = False) -> None:
         self.config, self._method = self._prepare(config)
-        self._keep_audio, self._fbank = keep_audio, FbankStream(self.config)
+        self._keep_audio, self._powers = keep_audio, MelPowers(self.config)
         self._frames: deque[np.ndarray] = deque()
         self._audio: list[np.ndarray] = []
         self._format: tuple[int, int] | None = None  # rate and channels
@@ -54,7 +54,7 @@ class OnlineFbank(ABC):
         if (key := repr(self.config)) not in _rehearsed:
             with one_thread():
                 samples = LiveResampler(SAMPLING_RATE, SAMPLING_RATE // 2, 1)(rehearse(self._method)[None])
-                FbankStream(self.config).accept(samples[0])
+                MelPowers(self.config).accept(samples[0])
             _rehearsed.add(key)
 
     @property
@@ -113,7 +113,7 @@ class OnlineFbank(ABC):
         """Ends the stream, which makes its last frames ready."""
         if self._format is not None and not self._finished:
             self._push(np.empty((self._format[1], 0), np.float32), last=True)
-            self._frames.extend(self._fbank.finish())
+            self._frames.extend(np.log(self._powers.finish()))
         self._finished = True
 
     def _start(self, rate: int, channels: int) -> None:
@@ -135,7 +135,7 @@ class OnlineFbank(ABC):
             samples = self._in(samples, length(self._in))
             if self._live is not None:
                 samples = np.concatenate([self._live.accept(samples), *([self._live.finish()] if last else [])])[None]
-            self._frames.extend(self._fbank.accept(self._to_fbank(samples, length(self._to_fbank))[0]))
+            self._frames.extend(np.log(self._powers.accept(self._to_fbank(samples, length(self._to_fbank))[0])))
             if self._keep_audio:
                 self._audio.append(self._out(samples, length(self._out))[0])
 

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lhotse_enh.dsp import beamformer, floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp import beamformer, compiled, floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp.arrays import zeros
 from lhotse_enh.dsp.channels import add_contrast, delay_and_sum
-from lhotse_enh.dsp.compiled import f32
+from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import MEMORY, RULED_OUT, Estimate, Needs, Steered, Stream
@@ -39,7 +40,7 @@ class _Source(NamedTuple):
     """A spectral model, laid out for the kernels."""
 
     search: logmax.Tables
-    bands: np.ndarray  # (means then mean squares, gaussians)
+    bands: np.ndarray  # (gaussians, means then mean squares)
     detail: np.ndarray  # the same at full resolution
     grid: maps.Bands  # of ``detail``
 
@@ -51,7 +52,7 @@ def _prepare(source: Spectral, in_bins: bool, exact: bool) -> _Source:
     grid = maps.single_bins(num_bins)
     if not exact and num_bins > 4 * _DETAIL:
         grid, fine = maps.mel_bands(num_bins, _DETAIL), fine @ mel.pooling(num_bins, _DETAIL).T
-    bands, detail = (np.ascontiguousarray(part.reshape(len(part), -1).T, f32) for part in (coarse, fine))
+    bands, detail = (np.ascontiguousarray(part.reshape(len(part), -1), f32) for part in (coarse, fine))
     return _Source(logmax.tables(searched.weights, searched.means, searched.variances), bands, detail, grid)
 
 
@@ -127,15 +128,13 @@ class Dolphin:
 
     def _offsets(self, split: np.ndarray, tuning: Tuning, past: _Past | None) -> np.ndarray:
         """The GMMs hold levels, so each is moved to that of the power which the location gives its source."""
-        total = split[0] + split[1]
-        weights = (split[1] / total) ** 2
-        means = np.stack([*split, weights * np.log(total), weights]).mean(2)
+        means = _band_means(split)
         means = means if past is None else past.levels.add(means, split.shape[2])
         usable = maps.bands_in_use((means[0] + means[1])[:, None])
-        offsets = np.repeat(np.log(means[:2] @ self.model.bands.widths)[:, None], usable, 1)
-        noise = means[2] / means[3].clip(1e-30) - self.model.noise.bands.centre
-        offsets[0] += tuning.speech_lift
-        offsets[1] += tuning.noise_colour * (noise[:usable] - offsets[1])
+        speech, noise = np.log(means[:2] @ self.model.bands.widths).tolist()
+        colour = means[2] / np.maximum(means[3], 1e-30) - self.model.noise.bands.centre
+        offsets = np.full((2, usable), speech + tuning.speech_lift, f32)
+        offsets[1] = (1 - tuning.noise_colour) * noise + tuning.noise_colour * colour[:usable]
         return offsets
 
     def _integrate(
@@ -152,14 +151,13 @@ class Dolphin:
         sources = model.speakers.get(speaker or "", model.speech), model.noise
         speech, noise = (_prepare(source, in_bins, in_bins or not self.temperature) for source in sources)
         offsets = offsets.take(np.arange(model.num_bands), 1, mode="clip")
-        bin_offsets = maps.spread(np.ascontiguousarray(offsets.T), model.bands)
         band_powers, band_odds = (
             split[0] + split[1],
             f32(tuning.band_location) * np.log(split[0] / split[1]),
         )  # Eq. 7, 8
         if in_bins:
             rows = np.count_nonzero(model.bands.lower < usable)
-            seen = np.log(powers[:rows] + f32(floors.POWER)), odds[:rows], np.ascontiguousarray(bin_offsets.T)
+            seen = np.log(powers[:rows] + f32(floors.POWER)), odds[:rows], offsets @ _regridding(len(powers), model.num_bands, len(powers))
             temperature = self.temperature * len(powers) / model.num_bands
         else:
             seen, temperature = (np.log(band_powers[:usable]), band_odds[:usable], offsets), self.temperature
@@ -167,13 +165,14 @@ class Dolphin:
             *seen, speech.search, noise.search, self.iterations, temperature * tuning.softening, tuning.stride
         )
         if tuning.band_vote and not in_bins:
-            maps.add_spread(odds, np.vstack([found, band_odds[usable:]]) * f32(tuning.band_vote), model.bands)
+            maps.add_spread(odds, np.concatenate([found, band_odds[usable:]]) * f32(tuning.band_vote), model.bands)
         searches = np.arange(powers.shape[1]) // tuning.stride
         if self.direct and not in_bins:
-            moments = _moments(posteriors, (speech.bands, noise.bands), offsets).take(searches, 2)
+            moments = _moments(posteriors, (speech.bands, noise.bands), offsets, searches)
             return odds, logmax.estimate(band_powers, band_odds, moments, maps.single_bins(model.num_bands), 1.0)[1]
-        moments = _moments(posteriors, (speech.detail, noise.detail), maps.pool(bin_offsets, speech.grid).T)
-        return logmax.estimate(powers, odds, moments.take(searches, 2), speech.grid, tuning.bin_spectral)
+        offsets = offsets @ _regridding(len(powers), model.num_bands, speech.grid.size)
+        moments = _moments(posteriors, (speech.detail, noise.detail), offsets, searches)
+        return logmax.estimate(powers, odds, moments, speech.grid, tuning.bin_spectral)
 
     def _estimate(self, beam: np.ndarray, powers: np.ndarray, gains: np.ndarray, level: float) -> Estimate:
         if len(gains) < len(beam):
@@ -202,13 +201,44 @@ class Dolphin:
         return gains
 
 
-def _moments(posteriors: list[np.ndarray], tables: tuple[np.ndarray, np.ndarray], offsets: np.ndarray) -> np.ndarray:
-    """(4, rows, searches): the speech's mean and variance under its posteriors, then the noise's."""
-    size = offsets.shape[1]
-    out = np.empty((2, 2, size, len(posteriors[0])), f32)
-    for moments, shares, table, offset in zip(out, posteriors, tables, offsets, strict=True):
-        moments[:] = (table @ shares.T).reshape(2, size, -1)
-        moments[1] -= moments[0] ** 2
-        moments[0] += offset[:, None]
-    np.maximum(out[:, 1], f32(floors.VARIANCE), out=out[:, 1])
-    return out.reshape(4, size, -1)
+@functools.lru_cache(maxsize=16)
+def _regridding(num_bins: int, num_bands: int, size: int) -> np.ndarray:
+    """(bands, ``size``): takes band values to the bins, and on to a grid of mel bands if that has fewer rows."""
+    spreading = mel.spreading(num_bins, num_bands).T
+    return np.ascontiguousarray(spreading if size == num_bins else spreading @ mel.pooling(num_bins, size).T)
+
+
+@kernel
+def _band_means(split: np.ndarray) -> np.ndarray:
+    """(4, bands): of each source's power, of the log power weighted by the noise's share, and of those weights."""
+    _, bands, frames = split.shape
+    means = zeros(4, bands)
+    for band in range(bands):
+        speech = noise = level = weights = f32(0)
+        for t in range(frames):
+            total = split[0, band, t] + split[1, band, t]
+            share = split[1, band, t] / total
+            speech, noise = speech + split[0, band, t], noise + split[1, band, t]
+            level, weights = level + share * share * compiled.log(total), weights + share * share
+        for row, value in enumerate((speech, noise, level, weights)):
+            means[row, band] = value / frames
+    return means
+
+
+def _moments(
+    posteriors: list[np.ndarray], tables: tuple[np.ndarray, np.ndarray], offsets: np.ndarray, searches: np.ndarray
+) -> np.ndarray:
+    """(4, rows, frames): the speech's mean and variance under each frame's search, then the noise's."""
+    out = np.empty((4, offsets.shape[1], len(searches)), f32)
+    for source in range(2):
+        _centre(posteriors[source] @ tables[source], offsets[source], searches, out[2 * source :])
+    return out
+
+
+@kernel
+def _centre(raw: np.ndarray, offsets: np.ndarray, searches: np.ndarray, out: np.ndarray) -> None:
+    """From (searches, means then mean squares)."""
+    for row in range(len(offsets)):
+        for t in range(len(searches)):
+            mean, square = raw[searches[t], row], raw[searches[t], len(offsets) + row]
+            out[0, row, t], out[1, row, t] = mean + offsets[row], max(square - mean * mean, f32(floors.VARIANCE))

@@ -83,9 +83,7 @@ class DolphinNet:
             beam = mpdr.beamform(steered.stft, beam, maps.mask_gains(logits, floors.GAIN, 1.0))
             gains = np.maximum(maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT), least)
         else:
-            gains = maps.mask_gains(logits, 0.0, 1.0)
-            gains *= 1 - least
-            gains += least
+            gains = maps.raise_gains(maps.mask_gains(logits, 0.0, 1.0), least)
         return Estimate(beam, gains, level=gain)
 
     def _floors(self, logits: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -94,10 +92,7 @@ class DolphinNet:
         Beside the target's speech, a hole costs a recogniser more than some noise. Where the network is sure that the
         target is silent there is nothing to spare, and another talker would be transcribed.
         """
-        amplitudes = np.exp(f32(0.5) * levels)
-        kept, total = maps.smooth(
-            np.stack([(amplitudes * maps.mask_gains(logits, 0.0, 1.0)).sum(0), amplitudes.sum(0)]), _NEAR
-        )
+        kept, total = maps.smooth(network_maps.kept_amplitudes(logits, levels), _NEAR)
         return np.interp(kept / total, _TALKING, (self.gain_floor, max(self.speech_floor, self.gain_floor))).astype(f32)
 
     @property

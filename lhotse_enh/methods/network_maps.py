@@ -79,3 +79,15 @@ def final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np
         for t in range(beam.shape[2]):
             power = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
             evidence[index, t] = rows[0, t] + rows[1, t] * evidence[index, t] + rows[2, t] * _log(power)
+
+
+@kernel
+def kept_amplitudes(logits: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """(2, frames): the sum of the bands' amplitudes under a mask and without, from its log odds and log powers."""
+    sums = zeros(2, logits.shape[1])
+    for band in range(len(logits)):
+        for t in range(logits.shape[1]):
+            amplitude = compiled.exp(f32(0.5) * levels[band, t])
+            sums[0, t] += amplitude * compiled.sigmoid(logits[band, t])
+            sums[1, t] += amplitude
+    return sums

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lhotse_enh.analysis.presence import scaled_levels
+from lhotse_enh.analysis.presence import LEVEL_SCALE
 from lhotse_enh.dsp import dereverb, floors, mel, spatial
 from lhotse_enh.dsp.conditioning import LEVEL_MEMORY, Conditioner
 from lhotse_enh.dsp.running import RunningMean
@@ -156,7 +156,7 @@ def presence_loss(network: PresenceNetwork, batch: Batch, live: bool) -> tuple[T
         mean = RunningMean(LEVEL_MEMORY / framing[1] / STEP)
         steps = powers.split(STEP, 2)
         powers = torch.cat([step / (mean.add(step.mean((1, 2), keepdim=True)) + 1e-20) for step in steps], 2)
-    levels = scaled_levels((pool @ powers + floors.POWER).log())
+    levels = LEVEL_SCALE[0] * (pool @ powers + floors.POWER).log() + LEVEL_SCALE[1]
     logits = _run(network.stage, levels[:, None], 0.0, Past(STEP // STACK) if live else WHOLE)[0][:, 0]
     loss = binary_cross_entropy_with_logits(logits, *_true_mask(talkers, spectra[:, 0] - talkers, pool))
     return loss, loss

@@ -19,7 +19,7 @@ def test_phase_agreement_is_the_weighted_sum_of_unit_cross_spectra():
         cross = spectra[j, t, k] * spectra[i, t, k].conj()
         wanted[index, groups[t], k] += weights[t, k] * cross / abs(cross)
     found = coherence.phase_agreement(spectra, weights, pairs, groups, 2)
-    np.testing.assert_allclose(found[:, :, 0] + 1j * found[:, :, 1], wanted, atol=1e-5)
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
 @pytest.mark.parametrize("count", [2, 3, 8, 20])
