@@ -7,7 +7,7 @@ from lhotse_enh import DolphinFbankConfig, DolphinNetFbankConfig, OnlineDolphinF
 from tests.scenes import EXTRACTORS, RATE
 
 CONFIGS = {OnlineDolphinFbank: DolphinFbankConfig, OnlineDolphinNetFbank: DolphinNetFbankConfig}
-LAGS = {OnlineDolphinFbank: 0.15, OnlineDolphinNetFbank: 0.25}
+LAGS = {OnlineDolphinFbank: 0.2, OnlineDolphinNetFbank: 0.25}
 OFFLINE = {OnlineDolphinFbank: EXTRACTORS["dolphin"], OnlineDolphinNetFbank: EXTRACTORS["dolphin-net"]}
 each_kind = pytest.mark.parametrize("kind", CONFIGS)
 

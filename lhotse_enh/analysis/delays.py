@@ -63,7 +63,7 @@ def pair_csp(spectra: np.ndarray, weights: np.ndarray, groups: np.ndarray, num_g
 
 def peak(csp: np.ndarray, count: int) -> tuple[np.ndarray, float]:
     """The indices into ``LAGS`` of ``count`` microphones that fit their (pairs, lags) CSP best, and its mean there."""
-    return _search(np.stack([csp, csp[:, ::-1]]), _pairs(count), count)
+    return _search(np.array([csp, csp[:, ::-1]]), _pairs(count), count)
 
 
 def is_direction(csp: np.ndarray, top: float, weight: float) -> bool:

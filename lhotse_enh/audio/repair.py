@@ -32,7 +32,7 @@ class Repair:
     def rows(self) -> tuple[int, ...]:
         return tuple(dict.fromkeys(self.channels.tolist()))
 
-    @property
+    @functools.cached_property
     def changes_nothing(self) -> bool:
         return len(self.rows) == self.num_channels and bool((self.gains == 1).all()) and not self.lag
 

@@ -74,15 +74,15 @@ class Watch:
         return max(self._verdict.arrays, key=lambda array: len(array.rows))
 
     def _choose(self, now: int, recent: Callable[[], np.ndarray]) -> Choice:
-        lead, count = self._lead, len(self._doubted)
-        working = np.setdiff1d(np.arange(count), list(self._verdict.faults))
+        lead, count, faults = self._lead, len(self._doubted), self._verdict.faults
         steady = np.flatnonzero(self._doubted[lead.channels] <= now)
         if len(lead.rows) > 1 and len(steady) > 1:
             used = steady[np.arange(size := min(len(steady), MAX_CHANNELS)) * len(steady) // size]
             array = Repair(count, lead.channels[used], lead.gains[used])
-            dead = [row for row, reason in self._verdict.faults.items() if reason == microphones.DEAD]
-            others = np.setdiff1d([*working, *dead], lead.channels)  # a dead one may be back before the next verdict
+            unfit = [row for row, reason in faults.items() if reason != microphones.DEAD]  # a dead one may be back soon
+            others = np.array([row for row in range(count) if row not in lead.rows and row not in unfit], int)
             return Choice(array, False, (array, *_plain(count, others)))
+        working = np.setdiff1d(np.arange(count), list(faults))
         audio = at_unit_level(np.ascontiguousarray(recent()[working, -_SOONEST:]))[0]
         products = audio @ audio.T
         cancels = products[0] < _OPPOSED * np.sqrt(products[0, 0] * products.diagonal())

@@ -170,13 +170,15 @@ def subtract_predictions(stft: np.ndarray, taps: np.ndarray) -> None:
 def _subtract_known(stft: np.ndarray, held: np.ndarray, known: int, taps: np.ndarray, filters: np.ndarray) -> None:
     """The frames join those ``held``, after the ``known`` ones of this lesson."""
     count, channels = stft.shape[1], real_lanes(stft.shape[1], 2, stft.shape[3])
-    length = held.shape[1] // (2 * count * LANES)
+    length, places = held.shape[1] // (2 * count * LANES), _places(count, taps[0])
     for tile in range(len(held)):
         x, lead, first = as_complex_lanes(held[tile], length, count), length - LESSON + known, tile * LANES
+        if len(places) != count * (taps[first] + 1):
+            places = _places(count, taps[first])
         load(stft, first, channels)
         _interleave(channels, x[lead:])
         weights = as_complex_lanes(filters[tile], count * taps[first], count)
-        _subtract(x, lead, _places(count, taps[first]), weights, channels)
+        _subtract(x, lead, places, weights, channels)
         store(channels, stft, first)
 
 

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lhotse_enh.analysis.planner import Target
+from lhotse_enh.analysis.presence import Presence
 from lhotse_enh.analysis.targets import given_delays
 from lhotse_enh.analysis.tracking import Talker, Tracker
 from lhotse_enh.audio import watch
 from lhotse_enh.audio.block import FRAME, FRAMING, NUM_BANDS, band_powers_of
+from lhotse_enh.audio.recent import Recent
 from lhotse_enh.audio.repair import at_unit_level, untouched
 from lhotse_enh.dsp import maps
 from lhotse_enh.dsp.channels import rotate
@@ -20,6 +22,7 @@ from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine.live_guarantee import LiveGuarantee
+from lhotse_enh.engine.loss import is_kept
 from lhotse_enh.methods.base import Estimate, LiveMethod, Steered, Stream
 from lhotse_enh.nn.stage import STACK
 
@@ -45,26 +48,23 @@ class LiveEngine:
         given_delays(target, untouched(num_channels))  # a wrong number of them is an error at once
         self._method, self._target, framing = method, target, method.framing
         self._framing, self._hop = framing, method.step * framing.shift
-        self._audio = np.empty((num_channels, 0), f32)
-        self._received = self._listened = 0  # the end of the audio, and of what has been analysed
+        self._listened = 0  # the end of what has been analysed
         self._start = -framing.length // 2  # of the next step's first frame
         self._windows = np.zeros(self._hop - framing.shift + framing.length, f32)  # of a step's frames, squared
         for frame in range(method.step):
             self._windows[frame * framing.shift :][: framing.length] += framing.window**2
         self._sums = np.zeros((2, len(self._windows)), f32)  # the output and its windows, under the next step
+        self._audio = Recent(num_channels, watch.WINDOW + 2 * len(self._windows))
         self._watch, self._guarantees = watch.Watch(num_channels), (LiveGuarantee(), LiveGuarantee())
         self._arrays: dict[bool, _Array] = {}  # the last array, and the sum that stands in while there is none
 
     def accept(self, samples: np.ndarray) -> np.ndarray:
-        self._audio = np.concatenate([self._audio, samples], 1)
-        self._received += samples.shape[1]
-        done = self._run(self._received - len(self._windows))
-        self._audio = self._audio[:, -watch.WINDOW - 2 * len(self._windows) :]
-        return done
+        self._audio.append(samples)
+        return self._run(self._audio.end - len(self._windows))
 
     def finish(self) -> np.ndarray:
-        wanted = self._received - max(self._start, 0)
-        return self._run(self._received - 1)[:wanted]
+        wanted = self._audio.end - max(self._start, 0)
+        return self._run(self._audio.end - 1)[:wanted]
 
     def _run(self, last_start: int) -> np.ndarray:
         done, hop = [np.empty(0, f32)], self._hop
@@ -77,18 +77,13 @@ class LiveEngine:
             self._start += hop
         return np.concatenate(done)
 
-    def _between(self, start: int, stop: int) -> np.ndarray:
-        """Cut short at both ends of the stream."""
-        origin = self._received - self._audio.shape[1]
-        return np.ascontiguousarray(self._audio[:, max(start, 0) - origin : stop - origin])
-
     def _step(self) -> None:
         framing, step, half = self._framing, self._method.step, self._framing.length // 2
-        stop = min(self._start + len(self._windows), self._received)
+        stop = min(self._start + len(self._windows), self._audio.end)
         while (count := min((stop - _OVERHANG - self._listened) // FRAME // STACK * STACK, _LISTEN[1])) >= _LISTEN[0]:
             self._listen(count)
         self._sums[1] += self._windows
-        raw, origin = self._between(self._start, stop), half + min(self._start, 0)
+        raw, origin = self._audio.between(self._start, stop), half + min(self._start, 0)
         choice, array = self._watch.choice, self._array()
         audio, scale = choice.array.apply(raw)
         if not scale:  # digital silence
@@ -111,18 +106,19 @@ class LiveEngine:
         """Judge the microphones, find the speech and follow its direction in the next ``count`` frames."""
         start, stop = self._listened, self._listened + count * FRAME
         self._listened = stop
-        audio, level = at_unit_level(self._between(start - _OVERHANG, stop + _OVERHANG))
+        audio, level = at_unit_level(self._audio.between(start - _OVERHANG, stop + _OVERHANG))
         spectra = FRAMING.spectra(audio, 0, count, min(start, _OVERHANG) + FRAME // 2)
         powers = band_powers_of(spectra)
-        self._watch.update(powers, stop, lambda: self._between(stop - watch.WINDOW, stop))
+        self._watch.update(powers, stop, lambda: self._audio.between(stop - watch.WINDOW, stop))
         choice = self._watch.choice
         heard = [
             each.hear(powers, level, rows, stop) for each, rows in zip(self._guarantees, choice.heeded, strict=False)
         ]
-        self._watch.heard_speech(max(int(presence.speaking[-count:].sum()) for presence in heard))
+        self._watch.heard_speech(max(np.count_nonzero(presence.speaking[-count:]) for presence in heard))
         if choice.key:
-            signs = np.sign(choice.array.gains).astype(f32)[:, None, None]
-            self._array().tracker.update(spectra[choice.array.channels] * signs, heard[0].last_weights(count))
+            if not choice.array.changes_nothing:
+                spectra = spectra[choice.array.channels] * np.sign(choice.array.gains).astype(f32)[:, None, None]
+            self._array().tracker.update(spectra, heard[0].last_weights(count))
 
     def _array(self) -> _Array:
         choice, method = self._watch.choice, self._method
@@ -155,8 +151,10 @@ def rehearse(method: LiveMethod) -> np.ndarray:
     noise = np.random.default_rng(0).standard_normal((3, SAMPLING_RATE * 3 // 4), f32)
     noise += 4 * noise[0]
     engine, framing = LiveEngine(method, "auto", len(noise)), method.framing
-    # A rescue's kernels, which noise does not call for.
+    # The guarantee's kernels, which noise does not call for.
     bands = maps.mel_bands(framing.num_bins, NUM_BANDS)
     beam = framing.unsteered(noise, method.step, 0)[:, 0].copy()
-    maps.spread(maps.at_frames(Estimate(beam).band_powers(NUM_BANDS), np.zeros(1)), bands)
+    powers = maps.at_frames(Estimate(beam).band_powers(NUM_BANDS), np.zeros(1))
+    is_kept(Presence.of(powers, powers, powers[0], powers[0] > 0), powers)
+    maps.spread(powers, bands)
     return np.concatenate([engine.accept(noise), engine.finish()])

@@ -21,7 +21,7 @@ from lhotse_enh.models.model import Model, Spectral
 from lhotse_enh.models.watson import Location
 
 _DETAIL = 128  # mel bands on which a soft posterior's full-resolution moments are kept; the low ones are single bins
-_PROBED = 4  # a stream tries the location models on one step in so many
+_PROBED = 2  # a stream tries the location models on one step in so many
 _QUIETEST = 0.2  # the share of frames from which VTS takes its noise
 
 
@@ -65,7 +65,7 @@ class Dolphin:
     additions: bool
     direct: bool
     needs = Needs()
-    step = 2  # frames, which keeps a stream under 150 ms behind
+    step = 4  # frames, which keeps a stream under 200 ms behind
 
     @property
     def framing(self) -> Framing:

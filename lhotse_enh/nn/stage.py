@@ -18,6 +18,7 @@ from lhotse_enh.nn.linear import ANY, Linear, apply
 STACK = 2  # frames that the layers take as one step
 MEMORY = 96  # steps: a stream's mean is exact up to so many, about as long as a training clip, and then forgets
 _REACHES = 1, 2, 4, 8  # the steps either way that the blocks mix in, by turns
+_YOUNG, _STALE = 24, 8  # steps; see is_summarised
 _FIRST, _SECOND = np.intp(0), np.intp(1)  # numba would compile ``apply`` again for each literal
 
 Weights = Callable[..., np.ndarray]  # gives an array by its name and shape
@@ -27,18 +28,35 @@ def reach_of(block: int) -> int:
     return _REACHES[block % len(_REACHES)]
 
 
+def is_summarised(seen: int, count: int) -> bool:
+    """Whether the layers take the means anew with these steps of a stream.
+
+    Once it is no longer young the means move slowly, and the layers that hear them are a third of the weights.
+    """
+    return seen < _YOUNG or seen % _STALE < count
+
+
+class _Held(NamedTuple):
+    mean: np.ndarray  # (1, inputs)
+    centre: np.ndarray  # that mean when it was last summarised
+    start: np.ndarray  # (1, channels) the stem's summary
+    rows: np.ndarray  # (blocks, rows, channels): each block's mean, then its last rows
+    summaries: np.ndarray  # (blocks, 1, hidden channels)
+
+
 class Past:
     """What one stage has seen of a stream. Later steps count as zero, as past a recording's end."""
 
     def __init__(self, memory: float = MEMORY) -> None:
         self.memory, self.steps = float(memory), 0
-        self.held: list[np.ndarray] = []  # the input's mean; each block's mean and last rows
+        self.held: _Held | None = None
 
 
 class _Blocks(NamedTuple):
     """Each mixes every channel over three dilated steps, then mixes the channels, knowing their mean over time."""
 
     taps: np.ndarray  # (blocks, 3, channels): a step before, now, and a step after
+    reaches: np.ndarray  # (blocks,)
     summary: Linear
     bias: np.ndarray  # (blocks, 1, hidden channels)
     up: Linear
@@ -64,6 +82,7 @@ class Stage:
             weights("summary.bias", width)[None],
             _Blocks(
                 of_blocks("taps", 3, 1, width).reshape(depth, 3, width),
+                np.array([reach_of(block) for block in range(depth)]),
                 Linear.of(of_blocks("summary.weight", hidden, width)),
                 of_blocks("summary.bias", hidden)[:, None],
                 Linear.of(of_blocks("up.weight", hidden, width)),
@@ -72,40 +91,51 @@ class Stage:
             Linear.of(weights("head.weight", outputs, width)[None]),
             weights("head.bias", outputs)[None],
         )
-        self._held, self._no_state = [(1, inputs), (depth, 1 + max(_REACHES), width)], np.zeros((1, width), f32)
+        self._held = (1, inputs), (1, inputs), (1, width), (depth, 1 + max(_REACHES), width), (depth, 1, hidden)
+        self._no_state = np.zeros((1, width), f32)
 
     def __call__(
         self, maps: np.ndarray, past: Past | None = None, state: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """(inputs, bands, frames) to (outputs, bands, frames), and a state for the next stage to go on from."""
         past, frames, state = past or Past(math.inf), maps.shape[2], self._no_state if state is None else state
-        past.held = past.held or [np.zeros(shape, f32) for shape in self._held]
-        result, state = _run(self._layers, maps.reshape(-1, frames), state, past.steps, past.memory, *past.held)
+        past.held = past.held or _Held(*(np.zeros(shape, f32) for shape in self._held))
+        anew = is_summarised(past.steps, -(-frames // STACK))
+        result, state = _run(self._layers, maps.reshape(-1, frames), state, past.steps, past.memory, anew, past.held)
         past.steps += len(state)
         return result.reshape(-1, self._bands, frames), state
 
 
 @kernel
 def _run(
-    layers: _Layers, maps: np.ndarray, state: np.ndarray, seen: int, memory: float, mean: np.ndarray, held: np.ndarray
+    layers: _Layers, maps: np.ndarray, state: np.ndarray, seen: int, memory: float, anew: bool, held: _Held
 ) -> tuple[np.ndarray, np.ndarray]:
     frames, blocks = maps.shape[1], layers.blocks
     count = -(-frames // STACK)
     steps = as_floats(_transposed(maps, STACK * count), count, STACK * len(maps))
-    _follow_mean(steps, seen, memory, mean)
-    start = apply(layers.stem, _SECOND, mean, layers.bias, ANY)
-    _add_row(steps, -1.0, mean[0])
+    _follow_mean(steps, seen, memory, held.mean)
+    if anew:
+        _keep(held.mean, held.centre)
+        _keep(apply(layers.stem, _SECOND, held.mean, layers.bias, ANY), held.start)
+    _add_row(steps, -1.0, held.centre[0])
     state = apply(layers.stem, _FIRST, steps, state, ANY)
-    _add_row(state, 1.0, start[0])
-    for block in range(len(held)):
-        normed, own = _normalised(state), held[block][: 1 + _REACHES[block % len(_REACHES)]]
+    _add_row(state, 1.0, held.start[0])
+    for block in range(len(held.rows)):
+        normed, own = _normalised(state), held.rows[block][: 1 + blocks.reaches[block]]
         _follow_mean(normed, seen, memory, own)
-        summary = apply(blocks.summary, block, own[:1], blocks.bias[block], ANY)
-        hidden = apply(blocks.up, block, _mixed(normed, blocks.taps[block], own), summary, ANY)
+        if anew:
+            _keep(apply(blocks.summary, block, own[:1], blocks.bias[block], ANY), held.summaries[block])
+        hidden = apply(blocks.up, block, _mixed(normed, blocks.taps[block], own), held.summaries[block], ANY)
         state = apply(blocks.down, block, hidden, state, 0.0)
     rows = apply(layers.head, _FIRST, _normalised(state), layers.head_bias, ANY)
     size = rows.shape[1] // STACK
     return _transposed(as_floats(rows, frames, size), size), state
+
+
+@subroutine
+def _keep(row: np.ndarray, place: np.ndarray) -> None:
+    for index in range(row.shape[1]):
+        place[0, index] = row[0, index]
 
 
 @subroutine

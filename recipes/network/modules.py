@@ -30,8 +30,11 @@ class _Block(nn.Module):
 
     def forward(self, state: Tensor, context: Context) -> Tensor:
         normed = torch.layer_norm(state, state.shape[-1:])
-        mixed, mean = context.mix(self, normed, self.step, self.taps)
-        return state + self.down((self.summary(mean) + self.up(mixed)).relu_())
+        (before, now, after), reach = self.taps.unbind(), self.step
+        mixed = normed * now
+        mixed[..., reach:, :].addcmul_(normed[..., :-reach, :], before)
+        mixed[..., :-reach, :].addcmul_(context.heard(normed, reach)[..., reach:, :], after)
+        return state + self.down((self.summary(context.mean(normed)) + self.up(mixed)).relu_())
 
 
 class Stage(nn.Module):
@@ -51,7 +54,7 @@ class Stage(nn.Module):
         if frames % STACK:
             rows = torch.cat([rows, rows[..., -1:, :]], -2)
         steps = rows.reshape(*rows.shape[:-2], -1, STACK * rows.shape[-1])
-        mean = context.mean(self, steps)
+        mean = context.mean(steps)
         state = self.summary(mean).float() + state + self.stem(steps - mean)
         for block in self.blocks:
             state = block(state, context)
