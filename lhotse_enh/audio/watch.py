@@ -39,20 +39,23 @@ class Watch:
         self._verdict = microphones.Verdict([untouched(num_channels)], {})
         self._doubted = np.zeros(num_channels, int)  # until which position
         self._speech, self._judged = _SPEECH // 2, 0
+        self._troubled = True  # since the last verdict; if not, the next can wait
         self._reported: set[tuple[int, str]] = set()
         self.choice = self._choose(0, lambda: np.zeros((num_channels, 1), np.float32))
 
-    def heard_speech(self, frames: int) -> None:
+    def heard_speech(self, frames: int, missed: bool) -> None:
+        """``missed`` says that speech is going missing from the output."""
         self._speech += frames
+        self._troubled |= missed or len(self.choice.array.rows) < len(self._doubted) or self.choice.summed
 
     def update(self, powers: np.ndarray, now: int, recent: Callable[[], np.ndarray]) -> None:
         """With all channels' band powers up to position ``now``. ``recent`` reads the last ``WINDOW`` samples."""
         sure = self._speech >= _SPEECH or self._revived(powers, now)
-        if judged := sure or now >= self._judged + min(_LATEST, self._judged + _SOONEST):
+        if judged := (sure and self._troubled) or now >= self._judged + min(_LATEST, self._judged + _SOONEST):
             block = Block.of(recent())
             verdict = microphones.inspect(block, slice(0, len(block.centres)), np.arange(len(powers)))
             self._verdict = verdict if sure or len(verdict.arrays) == 1 else self._verdict
-            self._speech, self._judged = 0, now
+            self._speech, self._judged, self._troubled = 0, now, bool(verdict.faults)
             for row, reason in sorted(self._verdict.faults.items() - self._reported):
                 logger.warning("Leaving out channel %d from %.1f s: %s.", row, now / SAMPLING_RATE, reason)
                 self._reported.add((row, reason))

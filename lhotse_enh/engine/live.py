@@ -114,7 +114,8 @@ class LiveEngine:
         heard = [
             each.hear(powers, level, rows, stop) for each, rows in zip(self._guarantees, choice.heeded, strict=False)
         ]
-        self._watch.heard_speech(max(np.count_nonzero(presence.speaking[-count:]) for presence in heard))
+        spoken = max(np.count_nonzero(presence.speaking[-count:]) for presence in heard)
+        self._watch.heard_speech(spoken, self._guarantees[0].rescuing)
         if choice.key:
             if not choice.array.changes_nothing:
                 spectra = spectra[choice.array.channels] * np.sign(choice.array.gains).astype(f32)[:, None, None]

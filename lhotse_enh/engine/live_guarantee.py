@@ -25,7 +25,7 @@ class LiveGuarantee:
         self._presence: Presence | None = None  # of the last frames
         self._end = self._checked = 0  # the positions up to which frames have been heard, and counted
         self._owed = self._kept = 0  # frames: lost less kept, of late; and kept of the target, ever
-        self._rescuing = False
+        self.rescuing = False
 
     def hear(self, powers: np.ndarray, level: float, microphones: Repair, end: int) -> Presence:
         """With all channels' next (channels, bands, frames) powers, which had that ``level`` and reach to ``end``."""
@@ -53,7 +53,7 @@ class LiveGuarantee:
             for position in (self._checked, int(centres[-1]))
         )
         self._checked, speaking = self._end - (LIVE_FRAMES - stop) * FRAME, presence.speaking[first:stop]
-        if not (spoken := np.count_nonzero(speaking)) and not self._rescuing:
+        if not (spoken := np.count_nonzero(speaking)) and not self.rescuing:
             return None
         output = estimate.band_powers(NUM_BANDS) * f32(min(level / self._listener.level, _LOUDEST) ** 2)
         places = (centres - self._end) / FRAME + LIVE_FRAMES - 0.5
@@ -64,8 +64,8 @@ class LiveGuarantee:
         if wanted is False and self._kept >= _SPOKEN:
             self._owed = lost = 0
         self._owed = min(max(self._owed + lost - kept, 0), _MOST_OWED)
-        self._rescuing = self._owed >= (1 if self._rescuing else SYLLABLE)
-        if not self._rescuing:
+        self.rescuing = self._owed >= (1 if self.rescuing else SYLLABLE)
+        if not self.rescuing:
             return None
         mask = maps.at_frames(maps.smooth(presence.mask, 1).clip(MASK_FLOOR, 1), places)
         return (mask - np.sqrt(output / (maps.at_frames(presence.powers, places) + f32(floors.POWER)))).clip(0)

@@ -91,6 +91,7 @@ class Dolphin:
     def _run(self, steered: Steered, location: Location, past: _Past | None) -> Estimate:
         stft, bands = steered.stft, self.model.bands
         tuning = self._tuning(location, steered)
+        tuning = tuning.in_a_stream if past and self.additions else tuning
         odds = location.odds(stft, 1.0, tuning.bias)  # step 1
         if steered.interferer is not None and tuning.contrast:
             add_contrast(stft, self.framing.alignment(steered.interferer), tuning.contrast, odds)

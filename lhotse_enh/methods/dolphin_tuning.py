@@ -1,5 +1,6 @@
 """DOLPHIN's weights on each piece of evidence."""
 
+import functools
 from dataclasses import dataclass, replace
 
 from lhotse_enh.methods.base import NOISE_FLOOR
@@ -23,6 +24,12 @@ class Tuning:
     mmse: float = 1.0  # exponent of the MMSE gain
     mask: float = 0.0  # exponent of the final mask, as a second gain
     noise_floor: float | None = None  # see Estimate.with_floor
+
+    @functools.cached_property
+    def in_a_stream(self) -> Tuning:
+        """The noise so far is often the talker's own soft sounds, so it is believed less, and taken away less."""
+        colour, prior = min(self.noise_colour, 0.4), min(self.prior, 0.9)
+        return replace(self, noise_colour=colour, prior=prior, bias=self.bias + 0.15, mmse=0.75 * self.mmse)
 
 
 PAPER = Tuning()
