@@ -19,6 +19,7 @@ from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.methods.base import Needs
 
 Target = str | Sequence[float]
+Planned = list[tuple[Plan, Scene]]  # of one stretch: a plan for each array in use, with the scene that it was made from
 
 BLOCK = 16 * SAMPLING_RATE  # the longest stretch over which a room and its noise count as unchanged
 _SUPERVISED_MARGIN = 2 * SAMPLING_RATE  # for two microphones, which must hear the neighbouring speakers alone
@@ -40,17 +41,16 @@ class Planner:
     repair: bool = True  # off for training data, where noise alone can make a good microphone look faulty, or mono
     _sides: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)  # the side's talker, for each array
     _places: dict[tuple[int, ...], dict[str, np.ndarray]] = field(default_factory=dict)  # of unnamed talkers, likewise
-    _planned: list[list[tuple[Plan, Scene]]] | None = None  # see plan_together
 
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self.reader)
 
-    def __iter__(self) -> Iterator[list[tuple[Plan, Scene]]]:
-        """For each of consecutive stretches, a plan for each array in use, with the scene that it was made from."""
-        return (self._plans(part) for part in self._parts()) if self._planned is None else iter(self._planned)
+    def __iter__(self) -> Iterator[Planned]:
+        """Consecutive stretches."""
+        return (self._plans(part) for part in self._parts())
 
-    def _plans(self, part: arrays.Part) -> list[tuple[Plan, Scene]]:
+    def _plans(self, part: arrays.Part) -> Planned:
         theirs = self.timeline.rows_of_others(part.start, part.stop)
         scenes = [scene for scene in part.scenes if not set(scene.block.repair.rows) <= theirs] or part.scenes
         plans = [self._plan(scene, part.start, part.stop) for scene in scenes]
@@ -116,12 +116,10 @@ class Planner:
         return name
 
 
-def plan_together(planners: list[Planner]) -> list[Planner]:
-    """Make all the plans of several short excerpts now, a step at a time."""
+def plan_together(planners: list[Planner]) -> list[list[Planned]]:
+    """All the plans of several short excerpts, made a step at a time."""
     parts = [list(planner._parts()) for planner in planners]
     for finding in ("presence", "talkers"):
         for scene in (part.scenes[0] for own in parts for part in own):
             getattr(scene, finding)
-    for planner, own in zip(planners, parts, strict=True):
-        planner._planned = [planner._plans(part) for part in own]
-    return planners
+    return [[planner._plans(part) for part in own] for planner, own in zip(planners, parts, strict=True)]

@@ -61,7 +61,12 @@ class Presence:
 
 @kernel
 def _describe(
-    powers: np.ndarray, mask: np.ndarray, peaks: np.ndarray, direct: np.ndarray, onsets: np.ndarray, speaking: np.ndarray
+    powers: np.ndarray,
+    mask: np.ndarray,
+    peaks: np.ndarray,
+    direct: np.ndarray,
+    onsets: np.ndarray,
+    speaking: np.ndarray,
 ) -> None:
     frames, floor = len(peaks), f32(floors.POWER)
     speech, heard = zeros(_ECHO_FRAMES + frames), empty(2 + frames)  # each after the frames before the first

@@ -1,13 +1,13 @@
 """The engine: the one loop over an excerpt's plans, and the record of what came of them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lhotse_enh.analysis.plan import Plan, Span
-from lhotse_enh.analysis.planner import Planner
+from lhotse_enh.analysis.planner import Planned, Planner, plan_together
 from lhotse_enh.analysis.presence import SPEECH_BANDS
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.stretches import inside
@@ -42,8 +42,24 @@ class Result:
 
 def run(planner: Planner, method: Method, record: Record | None = None) -> Iterator[Result]:
     """Results for consecutive stretches. What was done goes into ``record``."""
+    return _run(planner, planner, method, record)
+
+
+def pieces(planner: Planner, method: Method, record: Record | None = None) -> Iterator[Piece]:
+    return (piece for result in run(planner, method, record) for piece in result.pieces)
+
+
+def pieces_together(planners: list[Planner], method: Method) -> list[list[Piece]]:
+    """The ``pieces`` of several short excerpts, which are all planned first."""
+    return [
+        [piece for result in _run(planner, stretches, method, None) for piece in result.pieces]
+        for planner, stretches in zip(planners, plan_together(planners), strict=True)
+    ]
+
+
+def _run(planner: Planner, stretches: Iterable[Planned], method: Method, record: Record | None) -> Iterator[Result]:
     reported: set[tuple[int, str]] = set()
-    for stretch in planner:
+    for stretch in stretches:
         (lead, scene), pieces, output = stretch[0], list[Piece](), None
         for plan, each in stretch:
             planned, shares = zip(*(_run_span(plan, each, span, method, record) for span in plan.spans), strict=True)
@@ -70,10 +86,6 @@ def run(planner: Planner, method: Method, record: Record | None = None) -> Itera
         reported |= set(lead.left_out)
         assert output is not None
         yield Result(lead, scene, sorted(pieces, key=lambda piece: piece.span.start), output)
-
-
-def pieces(planner: Planner, method: Method, record: Record | None = None) -> Iterator[Piece]:
-    return (piece for result in run(planner, method, record) for piece in result.pieces)
 
 
 def _run_span(plan: Plan, scene: Scene, span: Span, method: Method, record: Record | None) -> tuple[Piece, float]:

@@ -5,7 +5,6 @@ The engine and numba load on first use, so that importing the package and buildi
 
 import hashlib
 import json
-import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,12 +18,13 @@ from lhotse.features.base import FEATURE_EXTRACTORS, FeatureExtractor
 
 from lhotse_enh.audio.excerpt import Excerpt
 from lhotse_enh.audio.offsets import synchronised
-from lhotse_enh.audio.reading import Reader, check_rate, check_shape, length_at
+from lhotse_enh.audio.reading import Reader, length_at
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.engine.record import Record
 from lhotse_enh.errors import InputError
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.fbank import fbank_blocks
+from lhotse_enh.extractors.samples import Samples, in_groups, like, stacked, whole
 from lhotse_enh.models.archive import BUNDLED
 from lhotse_enh.threads import one_thread
 
@@ -33,10 +33,8 @@ if TYPE_CHECKING:
     from lhotse_enh.engine.piece import Piece
     from lhotse_enh.methods.base import Method
 
-Samples = np.ndarray | torch.Tensor
 _PLAIN_BLOCK = 30  # seconds
 _UTTERANCE = 20.0  # seconds at most
-_TOGETHER = 700_000  # samples of all channels in a group of short cuts; more would outgrow the cache
 
 
 class ArrayExtractor(FeatureExtractor):
@@ -104,11 +102,11 @@ class ArrayExtractor(FeatureExtractor):
 
     def extract(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (frames, bins) float32. A tensor gives a tensor."""
-        return _like(samples, self._joined(self.feature_blocks(synchronised(whole(samples, sampling_rate)))))
+        return like(samples, self._joined(self.feature_blocks(synchronised(whole(samples, sampling_rate)))))
 
     def enhance(self, samples: Samples, sampling_rate: int) -> Samples:
         """(channels, samples) to (samples,) float32 at the same rate, in step with the first microphone."""
-        return _like(
+        return like(
             samples,
             np.concatenate([np.empty(0, np.float32), *self.audio_blocks(synchronised(whole(samples, sampling_rate)))]),
         )
@@ -124,12 +122,9 @@ class ArrayExtractor(FeatureExtractor):
         if isinstance(samples, np.ndarray | torch.Tensor) and samples.ndim < 3 and lengths is None:
             return self.extract(samples, sampling_rate)
         ends = [None] * len(samples) if lengths is None else [int(length) for length in lengths]
-        groups = _groups(item[..., :end] for item, end in zip(samples, ends, strict=True))
+        groups = in_groups(item[..., :end] for item, end in zip(samples, ends, strict=True))
         with one_thread():
-            results: list[Any] = [each for group in groups for each in self._extract_together(group, sampling_rate)]
-        if len(results) < 2 or len({result.shape for result in results}) > 1:
-            return results
-        return torch.stack(results) if isinstance(results[0], torch.Tensor) else np.stack(results)
+            return stacked([each for group in groups for each in self._extract_together(group, sampling_rate)])
 
     def _extract_together(self, group: list[Samples], sampling_rate: int) -> list[Samples]:
         """Each step for all before the next, while its code and weights are in the cache. The results are the same."""
@@ -138,12 +133,12 @@ class ArrayExtractor(FeatureExtractor):
         excerpts = [] if len(group) == 1 or overridden else [whole(each, sampling_rate) for each in group]
         if not excerpts or any(map(self.is_plain, excerpts)):
             return [self.extract(each, sampling_rate) for each in group]
-        from lhotse_enh.analysis.planner import plan_together
+        from lhotse_enh.engine.offline import pieces_together
 
-        planners = plan_together([self.planner(synchronised(each)) for each in excerpts])
-        pieces = [list(self._pieces(each, None)) for each in planners]
-        blocks = map(self._features, pieces, (each.reader for each in planners), strict=True)
-        return list(map(_like, group, map(self._joined, blocks), strict=True))
+        planners, method = [self.planner(synchronised(each)) for each in excerpts], self.method()
+        assert method is not None
+        blocks = map(self._features, pieces_together(planners, method), (each.reader for each in planners), strict=True)
+        return list(map(like, group, map(self._joined, blocks), strict=True))
 
     def _joined(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
         with one_thread():
@@ -220,35 +215,6 @@ def _first_channel(excerpt: Excerpt, rate: int, record: Record | None) -> Iterat
     return (reader.read(start, min(start + step, length))[0] for start in range(0, length, step))
 
 
-def _groups(items: Iterable[Samples]) -> list[list[Samples]]:
-    """Consecutive recordings, as many as are worth taking together."""
-    groups, size = list[list[Samples]](), math.inf
-    for item in items:
-        if (size := size + math.prod(item.shape)) > _TOGETHER:
-            groups.append([])
-            size = math.prod(item.shape)
-        groups[-1].append(item)
-    return groups
-
-
-def whole(samples: Samples, sampling_rate: int) -> Excerpt:
-    """All of an array or a tensor. Integers are taken as PCM, and brought to the range ±1."""
-    array = samples.detach().cpu().numpy() if isinstance(samples, torch.Tensor) else np.asarray(samples)
-    if array.dtype.kind not in "fi":
-        raise InputError(f"The audio's samples are of type {array.dtype}. Pass floats, or signed integers.")
-    if array.dtype.kind == "i":
-        if array.dtype.itemsize > 4:
-            raise InputError(
-                "The audio is a list of integers or an int64 array, so its full scale is unknown. "
-                "Pass int16 or int32 PCM, or floats within ±1."
-            )
-        array = array / np.float32(np.iinfo(array.dtype).max + 1)
-    array = np.atleast_2d(array)
-    check_shape(array.shape)
-    check_rate(sampling_rate)
-    return Excerpt.whole(array, int(sampling_rate))
-
-
 def _is_meeting(excerpt: Excerpt) -> bool:
     """Whether ``target="auto"`` diarizes an excerpt, and does not just follow the loudest direction.
 
@@ -257,10 +223,6 @@ def _is_meeting(excerpt: Excerpt) -> bool:
     """
     long = excerpt.stop - excerpt.start > _UTTERANCE * excerpt.sampling_rate
     return long and excerpt.num_channels > 2
-
-
-def _like(samples: Samples, result: np.ndarray) -> Samples:
-    return torch.from_numpy(result) if isinstance(samples, torch.Tensor) else result
 
 
 def _on_one_thread(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.extractors.base import ArrayExtractor, Samples, whole
+from lhotse_enh.extractors.base import ArrayExtractor
 from lhotse_enh.extractors.config import ArrayConfig
 from lhotse_enh.extractors.loading import gmm_model
+from lhotse_enh.extractors.samples import Samples, whole
 from lhotse_enh.threads import one_thread
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ import numpy as np
 from lhotse_enh.audio.reading import LiveResampler, check_array, check_finite
 from lhotse_enh.dsp.mel import SAMPLING_RATE
 from lhotse_enh.errors import InputError
-from lhotse_enh.extractors.base import Samples, whole
 from lhotse_enh.extractors.fbank import MelPowers
 from lhotse_enh.extractors.gmm import DolphinFbank, DolphinFbankConfig
 from lhotse_enh.extractors.network import DolphinNetFbank, DolphinNetFbankConfig
+from lhotse_enh.extractors.samples import Samples, whole
 from lhotse_enh.models.archive import BUNDLED
 from lhotse_enh.threads import one_thread
 
@@ -152,7 +152,7 @@ class OnlineDolphinNetFbank(OnlineFbank):
 
 
 class OnlineDolphinFbank(OnlineFbank):
-    """DOLPHIN on live audio, under 150 ms behind it. Takes a ``DolphinFbankConfig``."""
+    """DOLPHIN on live audio, under 200 ms behind it. Takes a ``DolphinFbankConfig``."""
 
     @staticmethod
     def _prepare(config: DolphinFbankConfig | None) -> tuple[DolphinFbankConfig, LiveMethod]:

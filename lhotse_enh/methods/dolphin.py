@@ -158,7 +158,11 @@ class Dolphin:
         )  # Eq. 7, 8
         if in_bins:
             rows = np.count_nonzero(model.bands.lower < usable)
-            seen = np.log(powers[:rows] + f32(floors.POWER)), odds[:rows], offsets @ _regridding(len(powers), model.num_bands, len(powers))
+            seen = (
+                np.log(powers[:rows] + f32(floors.POWER)),
+                odds[:rows],
+                offsets @ _regridding(len(powers), model.num_bands, len(powers)),
+            )
             temperature = self.temperature * len(powers) / model.num_bands
         else:
             seen, temperature = (np.log(band_powers[:usable]), band_odds[:usable], offsets), self.temperature

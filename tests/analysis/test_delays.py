@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from lhotse_enh.analysis.delays import LAGS, locate
+from lhotse_enh.analysis.delays import LAGS, locate, to_lags
 from lhotse_enh.analysis.scene import Scene
-from lhotse_enh.audio.block import Block
+from lhotse_enh.audio.block import FRAMING, Block
 from lhotse_enh.dsp import coherence
 from tests.scenes import RATE, desk, hiss, voice
 
@@ -20,6 +20,13 @@ def test_phase_agreement_is_the_weighted_sum_of_unit_cross_spectra():
         wanted[index, groups[t], k] += weights[t, k] * cross / abs(cross)
     found = coherence.phase_agreement(spectra, weights, pairs, groups, 2)
     np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_the_csp_sums_the_bins_at_each_lag():
+    cross = np.random.default_rng(0).standard_normal((2, 2 * FRAMING.num_bins), np.float32).view(np.complex64)
+    cross[:, 0] = 0  # no weight is ever given to an offset
+    wanted = [(cross * np.exp(2j * np.pi * FRAMING.frequencies * lag)).real.sum(1) for lag in LAGS]
+    np.testing.assert_allclose(to_lags(cross).T, wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize("count", [2, 3, 8, 20])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from lhotse_enh.diarization.covariances import unpack
-from lhotse_enh.dsp import beamformer, compiled, floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp import beamformer, compiled, floors, fourier, logmax, maps, mel, spatial, vts
 from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.dsp.transpose import transpose
@@ -35,6 +35,27 @@ def from_python(helper):
 exp, rough_exp2, log, log_cdf_and_hazard, softmax = map(
     from_python, (compiled.exp, compiled.rough_exp2, compiled.log, compiled.log_cdf_and_hazard, compiled.softmax)
 )
+
+
+@pytest.mark.parametrize("shape", [(3, 512), (200, 512), (200, 640)])
+def test_both_fft_libraries_give_the_same(shape):
+    frames = np.random.default_rng(0).standard_normal(shape, f32)
+    spectra = fourier.rfft(frames)
+    assert spectra.dtype == np.complex64 and fourier.irfft(spectra).dtype == f32
+    np.testing.assert_allclose(spectra, np.fft.rfft(frames.astype(float)), atol=1e-4)
+    np.testing.assert_allclose(fourier.irfft(spectra), frames, atol=1e-5)
+
+
+@quick
+@given(frames=st.integers(1, 40), reach=st.integers(0, 9))
+def test_smoothing_logs_and_raised_gains(frames, reach):
+    values = np.random.default_rng(frames).random((3, frames), f32)
+    wanted = [values[:, max(t - reach, 0) : t + reach + 1].sum(1) for t in range(frames)]
+    np.testing.assert_allclose(maps.smooth(values, reach).T, wanted, rtol=1e-5)
+    np.testing.assert_allclose(maps.log(values, 2.0, 1.0), 2 * np.log(values + floors.POWER) + 1, atol=1e-4)
+    np.testing.assert_allclose(
+        maps.raise_gains(values.copy(), values[0]), 1 - (1 - values) * (1 - values[0]), atol=1e-6
+    )
 
 
 def test_elementary_functions():
