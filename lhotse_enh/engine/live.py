@@ -115,7 +115,7 @@ class LiveEngine:
             each.hear(powers, level, rows, stop) for each, rows in zip(self._guarantees, choice.heeded, strict=False)
         ]
         spoken = max(np.count_nonzero(presence.speaking[-count:]) for presence in heard)
-        self._watch.heard_speech(spoken, self._guarantees[0].rescuing)
+        self._watch.heard_speech(int(spoken), self._guarantees[0].rescuing)
         if choice.key:
             if not choice.array.changes_nothing:
                 spectra = spectra[choice.array.channels] * np.sign(choice.array.gains).astype(f32)[:, None, None]

@@ -53,12 +53,12 @@ class LiveGuarantee:
             for position in (self._checked, int(centres[-1]))
         )
         self._checked, speaking = self._end - (LIVE_FRAMES - stop) * FRAME, presence.speaking[first:stop]
-        if not (spoken := np.count_nonzero(speaking)) and not self.rescuing:
+        if not (spoken := int(np.count_nonzero(speaking))) and not self.rescuing:
             return None
         output = estimate.band_powers(NUM_BANDS) * f32(min(level / self._listener.level, _LOUDEST) ** 2)
         places = (centres - self._end) / FRAME + LIVE_FRAMES - 0.5
         on_frames = maps.at_frames(output, (np.arange(first, stop) - places[0]) / (places[1] - places[0]))
-        kept = np.count_nonzero(speaking & is_kept(presence, on_frames, first))
+        kept = int(np.count_nonzero(speaking & is_kept(presence, on_frames, first)))
         self._kept += kept if wanted else 0
         lost = spoken - kept
         if wanted is False and self._kept >= _SPOKEN:

@@ -71,6 +71,10 @@ class Dolphin:
     def framing(self) -> Framing:
         return self.model.framing.sparse if self.direct and self.additions else self.model.framing
 
+    @functools.cached_property
+    def _noise_centre(self) -> np.ndarray:
+        return self.model.noise.bands.centre
+
     def __call__(self, steered: Steered) -> Estimate:
         if self.variant == "vts":
             beam = delay_and_sum(steered.stft)
@@ -133,7 +137,7 @@ class Dolphin:
         means = means if past is None else past.levels.add(means, split.shape[2])
         usable = maps.bands_in_use((means[0] + means[1])[:, None])
         speech, noise = np.log(means[:2] @ self.model.bands.widths).tolist()
-        colour = means[2] / np.maximum(means[3], 1e-30) - self.model.noise.bands.centre
+        colour = means[2] / np.maximum(means[3], 1e-30) - self._noise_centre
         offsets = np.full((2, usable), speech + tuning.speech_lift, f32)
         offsets[1] = (1 - tuning.noise_colour) * noise + tuning.noise_colour * colour[:usable]
         return offsets

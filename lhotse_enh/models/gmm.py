@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class Gmm:
         """Of each of (frames, dimensions)."""
         return np.concatenate([np.empty(0, f32), *(likelihoods for _, _, likelihoods in self.posteriors(frames))])
 
-    @cached_property
+    @property
     def centre(self) -> np.ndarray:
         return (self.weights @ self.means).astype(f32)
 

@@ -32,6 +32,8 @@ def precision() -> torch.dtype:
 @functools.cache
 def _pretrained(name: str, network: str, text: str) -> tuple[Any, Any]:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")  # or every new length keeps its kernels
+    if wait := os.environ.get("HF_HUB_ETAG_TIMEOUT"):  # httpcore2 2.19 overflows on a wait of over 24 days
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(wait), 24 * 86400))
     import transformers
 
     transformers.logging.set_verbosity_error()
