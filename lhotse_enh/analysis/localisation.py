@@ -15,6 +15,7 @@ from lhotse_enh.dsp import coherence, floors
 from lhotse_enh.dsp.compiled import f32
 
 WINDOW = 3200  # samples in one step of a track
+BRIEF = 10  # windows; in so few, neither following a talker's sway nor listening to each direction gains anything
 _MAX_TALKERS = 8
 _SWAY = 6  # lags either way in which a talker's peak is sought
 _APART = 2.5  # lags; a direction that is nearer to a talker's is that talker's
@@ -54,6 +55,8 @@ class Talkers:
         If ``alone`` flags the windows in which only this talker speaks, only they count. A ``wary`` search
         stays clear of the other directions, lest it turn to somebody who is not wanted.
         """
+        if len(places) == 1 and len(self.loudness) <= BRIEF:
+            return None
         pairs, windows = np.arange(len(self.csp))[:, None], np.arange(self.csp.shape[1])
         places = places - places[:, :1]
         sway = self._room(places) if wary else _SWAY
@@ -107,7 +110,8 @@ def find_talkers(block: Block, presence: Presence) -> Talkers:
     owners, strength = _owners(csp)
     if strength < floors.WEIGHT:
         return Talkers(np.zeros((1, count)), np.zeros((1, csp.shape[1])), np.zeros(1), csp, loudness)
-    found, owners = np.unique(owners, return_inverse=True)
+    found = np.bincount(owners).nonzero()[0]
+    owners = found.searchsorted(owners)
     if count == 2:  # the one pair has been summed already
         lags = ((owners == np.arange(len(found))[:, None]).astype(f32) @ csp).argmax(2).T
     else:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lhotse_enh.analysis.localisation import WINDOW, Talkers, front_bonus
+from lhotse_enh.analysis.localisation import BRIEF, WINDOW, Talkers, front_bonus
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.repair import at_unit_level
 from lhotse_enh.methods.base import Listener
@@ -20,8 +20,10 @@ _HEARD, _FEWEST = 0.35, 5  # the share of the windows that is listened to, loude
 def rank(scene: Scene, listener: Listener | None) -> Talkers:
     """The scene's talkers, with those in contention ordered by how loud their speech is."""
     talkers, audio = scene.talkers, scene.block.audio
+    if listener is None or len(talkers.loudness) <= BRIEF:
+        return talkers
     contenders = np.flatnonzero(talkers.shares * front_bonus(talkers.delays) > _CONTENDER)
-    if listener is None or len(contenders) < 2:
+    if len(contenders) < 2:
         return talkers
     sounding = np.flatnonzero(talkers.loudness)
     loudness = np.convolve(talkers.loudness, np.ones(3))[1:-1][sounding]  # neighbours come along, for context

@@ -168,9 +168,10 @@ def log_cdf_and_hazard(z: Any) -> tuple[Any, Any]:
 def rough_log_cdf_and_hazard(z: Any) -> tuple[Any, Any]:
     """The same in half the steps. Below -6, where a Gaussian is all but ruled out, both are only good to 0.4."""
     x, beyond = min(max(z, f32(-6)), f32(3)), min(z + f32(6), f32(0))
-    high = f32(0.035050851) + x * (f32(0.0027148372) - x * (f32(1.9239097e-4) + x * f32(3.15579e-5)))
-    log_cdf = f32(-0.69733074) + x * (f32(0.80177303) + x * (f32(-0.31123932) + x * high))
-    log_cdf += beyond * (f32(6.06) - f32(0.5) * beyond)
+    square = x * x
+    low = (f32(-0.69733074) + x * f32(0.80177303)) + beyond * (f32(6.06) - f32(0.5) * beyond)
+    high = (f32(0.0027148372) - x * f32(1.9239097e-4)) - square * f32(3.15579e-5)
+    log_cdf = low + square * ((f32(-0.31123932) + x * f32(0.035050851)) + square * high)
     return log_cdf, f32(-0.91893853) - f32(0.5) * z * z - log_cdf
 
 

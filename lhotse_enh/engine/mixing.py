@@ -93,8 +93,9 @@ def _faded(
     first = max(int(max(start - fade, 0)), origin, done)
     last = max(min(int(min(stop + fade + 1, length)), origin + len(rows)), first)
     rows = rows[first - origin : last - origin].copy()
-    inner = [int(np.clip(bound, first, last)) for bound in (start + fade + 2, stop - fade - 1)]
+    inner = [int(min(max(bound, first), last)) for bound in (start + fade + 2, stop - fade - 1)]
     for low, high in ((first, inner[0]), (max(inner), last)):
-        rise, fall = ((0.5 + (np.arange(low, high) - edge) / (2 * fade)).clip(0, 1) for edge in (start, stop))
-        rows[low - first : high - first].T[...] *= rise - fall
+        if low < high:
+            rise, fall = ((0.5 + (np.arange(low, high) - edge) / (2 * fade)).clip(0, 1) for edge in (start, stop))
+            rows[low - first : high - first].T[...] *= rise - fall
     return first, rows

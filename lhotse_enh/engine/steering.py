@@ -44,7 +44,8 @@ class Aimed:
     @cached_property
     def share(self) -> float:
         """The method's share of the output. The rest is the first microphone, so a scrap of speech is never lost."""
-        return float(np.interp(self.sounding.sum() * self.framing.shift / SAMPLING_RATE, TOO_SHORT, (0, 1)))
+        seconds = int(np.count_nonzero(self.sounding)) * self.framing.shift / SAMPLING_RATE
+        return min(max((seconds - TOO_SHORT[0]) / (TOO_SHORT[1] - TOO_SHORT[0]), 0.0), 1.0)
 
     def run(self, method: Method) -> Piece:
         share = f32(self.share)

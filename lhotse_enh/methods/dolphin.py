@@ -4,7 +4,7 @@ Steps and equation numbers are the paper's; see docs/methods.md.
 """
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from lhotse_enh.models.model import Model, Spectral
 from lhotse_enh.models.watson import Location
 
 _DETAIL = 128  # mel bands on which a soft posterior's full-resolution moments are kept; the low ones are single bins
+_LARGE = 256  # Gaussians
 _PROBED = 2  # a stream tries the location models on one step in so many
 _QUIETEST = 0.2  # the share of frames from which VTS takes its noise
 
@@ -46,7 +47,10 @@ class _Source(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def _prepare(source: Spectral, in_bins: bool, exact: bool) -> _Source:
+def _prepare(source: Spectral, in_bins: bool, exact: bool, thinning: int) -> _Source:
+    if thinning > 1 and len(source.bands.weights) >= _LARGE and not exact:
+        kept = np.argsort(-source.bands.weights)[::thinning]
+        source = replace(source, bands=source.bands.subset(kept), bins=source.bins.subset(kept))
     searched, num_bins = source.bins if in_bins else source.bands, source.bins.means.shape[1]
     coarse, fine = (np.stack([gmm.means, gmm.variances + gmm.means**2], axis=1) for gmm in (source.bands, source.bins))
     grid = maps.single_bins(num_bins)
@@ -154,7 +158,8 @@ class Dolphin:
         """Steps 2 and 3: the log odds of M by bin, and the MMSE estimate as gains by bin or, if direct, by band."""
         model, in_bins, usable = self.model, self.variant == "hs", offsets.shape[1]
         sources = model.speakers.get(speaker or "", model.speech), model.noise
-        speech, noise = (_prepare(source, in_bins, in_bins or not self.temperature) for source in sources)
+        exact = in_bins or not self.temperature
+        speech, noise = (_prepare(source, in_bins, exact, tuning.thinning) for source in sources)
         offsets = offsets.take(np.arange(model.num_bands), 1, mode="clip")
         band_powers, band_odds = (
             split[0] + split[1],

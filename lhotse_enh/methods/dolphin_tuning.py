@@ -19,6 +19,7 @@ class Tuning:
     bin_spectral: float = 1.0  # weight of the full-resolution Gaussians in a bin's log odds
     band_vote: float = 0.0  # weight of its band's log odds
     stride: int = 1  # frames that share one search, which their overlap allows
+    thinning: int = 1  # of a large GMM, one Gaussian in so many is searched; broad posteriors need no more
     prior: float = 1.0  # weight of the log odds that start the fit to the recording
     evidence_weight: float = 1.0  # weight of that fit's evidence
     mmse: float = 1.0  # exponent of the MMSE gain
@@ -40,7 +41,7 @@ TUNINGS = {  # by whether the location model is measured, and whether the gains 
     (True, True): replace(_MEASURED, speech_lift=1.0, band_vote=0.3, mmse=0.3, mask=0.25, noise_floor=NOISE_FLOOR),
     (False, False): replace(_GENERIC, speech_lift=2.0, bin_spectral=1.5, band_vote=0.2, prior=1.3, mmse=0.4, mask=0.2),
     (False, True): replace(
-        _GENERIC, speech_lift=1.0, band_vote=0.8, prior=0.7, mmse=0.3, mask=0.25, noise_floor=NOISE_FLOOR
+        _GENERIC, speech_lift=1.0, band_vote=0.8, thinning=2, prior=0.7, mmse=0.3, mask=0.25, noise_floor=NOISE_FLOOR
     ),
 }
 AGAINST_A_SPEAKER = replace(  # when supervisions say that the noise is another talker, and no model knows the room

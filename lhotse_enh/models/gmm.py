@@ -31,6 +31,10 @@ class Gmm:
         if not (self.means.size and (self.variances > 0).all() and (self.weights >= 0).all()):
             raise ValueError("a GMM needs at least one Gaussian, positive variances and no negative weight")
 
+    def subset(self, gaussians: np.ndarray) -> Gmm:
+        weights = self.weights[gaussians]
+        return Gmm(weights / weights.sum(), self.means[gaussians], self.variances[gaussians])
+
     def log_likelihood(self, frames: np.ndarray) -> np.ndarray:
         """Of each of (frames, dimensions)."""
         return np.concatenate([np.empty(0, f32), *(likelihoods for _, _, likelihoods in self.posteriors(frames))])
