@@ -23,7 +23,6 @@ _MEMORY = 0.4  # a neighbouring window's weight in a track
 _STEADY = 4.0  # how much more a peak must drift than jitter, in variance, to count as movement
 _NOTABLE = 0.1  # the share of the speech from which a direction counts as another talker
 _FRONT_BONUS = 2.5  # in amplitude: a chance second voice is seldom in front, and whoever addresses a device mostly is
-_LOUDNESS = 0.5  # the exponent of band power
 _SAME = 0.7  # two directions whose peaks overlap by more are one talker
 _RIDGE = 0.1  # keeps the least squares between close directions stable
 _NEW_TALKER = 0.5  # what one more direction must explain, in windows of the loudest talker's typical speech
@@ -106,7 +105,7 @@ def find_talkers(block: Block, presence: Presence) -> Talkers:
     windows = window_of(len(weights))
     against_first = np.array([(0, other) for other in range(1, count)])
     csp = to_lags(coherence.phase_agreement(block.spectra, weights, against_first, windows, windows[-1] + 1))
-    loudness = np.bincount(windows, ((presence.mask * presence.powers) ** _LOUDNESS).sum(0))
+    loudness = np.bincount(windows, np.sqrt(presence.mask * presence.powers).sum(0))
     owners, strength = _owners(csp)
     if strength < floors.WEIGHT:
         return Talkers(np.zeros((1, count)), np.zeros((1, csp.shape[1])), np.zeros(1), csp, loudness)

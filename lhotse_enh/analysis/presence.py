@@ -102,7 +102,7 @@ def _network(name: str = "presence") -> PresenceNetwork:
 
 def detect(block: Block) -> Presence:
     """The network takes what is far quieter than the rest for background, so quiet stretches are turned up first."""
-    powers = block.band_powers.mean(0)
+    powers = block.band_powers.sum(0) / len(block.audio)
     mask, peaks, sounding = np.zeros_like(powers), np.zeros(powers.shape[1], f32), block.sounding
     quiet = np.zeros_like(sounding)
     if sounding.any():
@@ -167,5 +167,5 @@ def _mask(network: PresenceNetwork, powers: np.ndarray, past: Past | None) -> np
 
 def _bridge_pauses(powers: np.ndarray) -> np.ndarray:
     """A morphological closing: it fills the dips between syllables, and keeps the edges of turns where they are."""
-    neighbours = (np.arange(len(powers)) + np.arange(-(_PAUSE // 2), _PAUSE // 2 + 1)[:, None]).clip(0, len(powers) - 1)
-    return powers[neighbours].max(0)[neighbours].min(0)
+    neighbours = np.arange(len(powers)) + np.arange(-(_PAUSE // 2), _PAUSE // 2 + 1)[:, None]
+    return powers.take(neighbours, mode="clip").max(0).take(neighbours, mode="clip").min(0)

@@ -46,24 +46,26 @@ def inspect(block: Block, frames: slice, candidates: np.ndarray) -> Verdict:
         alive |= ~alive.any()
         return Verdict([Repair.of(len(audio), candidates[alive])], dict.fromkeys(candidates[~alive].tolist(), DEAD))
     probes = probes[np.arange(count := min(_PROBES, len(probes))) * len(probes) // count]
-    powers = np.log(block.band_powers[:, :, probes].mean(2) + 1e-30)
-    levels, highs = (np.exp(powers[:, _bands(band)].mean(1)) for band in (_LOW, _HIGH))
+    powers = np.log(block.band_powers.take(probes, 2).sum(2) / count + 1e-30)
+    levels, highs = np.exp(_band_means() @ powers.T)
     cross = _phase_agreement(block.spectra, probes)
     alive = candidates[levels[candidates] >= _NO_SIGNAL * levels[candidates].max()]
     faults = {channel: DEAD for channel in candidates.tolist() if channel not in alive}
     arrays = []
-    for members in _groups(cross[alive][:, alive], alive):
+    for members in _groups(cross, alive):
         if len(members) > 2:
             found = _faults(members, levels, highs, cross, audio)
             if len(members) - len(found) > 1:
                 members, faults = np.setdiff1d(members, list(found)), faults | found
-        arrays.append(Repair.of(len(audio), members, _gains(levels[members], cross[members][:, members])))
+        arrays.append(Repair.of(len(audio), members, _gains(levels[members], cross[members[:, None], members])))
     return Verdict(arrays, faults)
 
 
 @functools.cache
-def _bands(hertz: tuple[float, float]) -> slice:
-    return slice(*np.searchsorted(BAND_HERTZ, hertz))
+def _band_means() -> np.ndarray:
+    """(2, bands): averages the low bands, and the high."""
+    within = np.array([(low <= BAND_HERTZ) & (high > BAND_HERTZ) for low, high in (_LOW, _HIGH)], f32)
+    return within / within.sum(1, keepdims=True)
 
 
 @functools.cache
@@ -87,7 +89,8 @@ def _phase_agreement(spectra: np.ndarray, probes: np.ndarray) -> np.ndarray:
 
 
 def _coherence(cross: np.ndarray, band: tuple[float, float]) -> np.ndarray:
-    return (np.abs(cross[..., _bins(band)]) ** 2).mean(-1)
+    parts = cross[..., _bins(band)]
+    return np.vecdot(parts, parts).real / parts.shape[-1]
 
 
 @functools.cache
@@ -102,8 +105,10 @@ def _link_weights() -> np.ndarray:
 def _groups(cross: np.ndarray, alive: np.ndarray) -> list[np.ndarray]:
     """Two microphones are linked if their phases agree at a short delay. A group is all that links connect."""
     (first, second), strengths = _pairs(len(alive)).T, np.zeros((len(alive), len(alive)), f32)
-    weighted, plain = np.abs(fft.irfft(cross[first, second] * _link_weights()))
+    weighted, plain = np.abs(fft.irfft(cross[alive[first], alive[second]] * _link_weights()))
     strengths[first, second] = strengths[second, first] = weighted[:, _SHORT].max(1) * _SHORT[plain.argmax(1)]
+    if np.count_nonzero(strengths > _RELATED) == 2 * len(first):  # as in most arrays
+        return [alive]
     needed = (_WEAK_LINK * np.minimum.outer(strengths.max(1), strengths.max(1))).clip(_UNRELATED, _RELATED)
     linked = (strengths > needed) | np.eye(len(alive), dtype=bool)
     for _ in range(len(alive).bit_length() - 1):
@@ -135,9 +140,10 @@ def _gains(levels: np.ndarray, cross: np.ndarray) -> np.ndarray:
     gains = np.where((gaps > _MAX_GAIN_GAP) | (gaps < 1 / _MAX_GAIN_GAP), np.sqrt(gaps), 1.0)
     against_reference = cross[:, _coherence(cross, _LOW).sum(1).argmax()]
     inverted = against_reference[:, _bins(_POLARITY)].real.mean(1) < _INVERTED
-    if inverted.any():
-        correlation = fft.irfft(against_reference, 4 * FRAMING.length)
-        inverted &= -correlation.min(1) > correlation.max(1)
+    if not inverted.any():
+        return gains
+    correlation = fft.irfft(against_reference, 4 * FRAMING.length)
+    inverted &= -correlation.min(1) > correlation.max(1)
     if 2 * inverted.sum() + inverted[0] > len(levels):
         inverted = ~inverted
     return np.where(inverted, -gains, gains)

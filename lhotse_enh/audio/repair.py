@@ -21,12 +21,8 @@ class Repair:
 
     @classmethod
     def of(cls, num_channels: int, channels: np.ndarray, gains: np.ndarray | None = None) -> Repair:
-        copies = 2 if len(channels) == 1 else 1
-        return cls(
-            num_channels,
-            np.repeat(channels, copies),
-            np.repeat(np.ones(len(channels)) if gains is None else gains, copies),
-        )
+        copies, gains = 2 if len(channels) == 1 else 1, np.ones(len(channels)) if gains is None else gains
+        return cls(num_channels, channels.repeat(copies), gains.repeat(copies))
 
     @functools.cached_property
     def rows(self) -> tuple[int, ...]:

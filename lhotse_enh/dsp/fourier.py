@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 import torch
 
-_WORTH_A_PLAN = 1 << 16  # samples
+_WORTH_A_PLAN = 1 << 18  # samples
 
 
 def _by_torch(length: int, total: int) -> bool:

@@ -12,7 +12,7 @@ from lhotse_enh.audio.reading import check_rate, check_shape
 from lhotse_enh.errors import InputError
 
 Samples = np.ndarray | torch.Tensor
-_TOGETHER = 700_000  # samples of all channels in a group of short cuts; more would outgrow the cache
+_TOGETHER = 1_400_000  # samples of all channels in a group of short cuts; more would outgrow the cache
 
 
 def whole(samples: Samples, sampling_rate: int) -> Excerpt:
