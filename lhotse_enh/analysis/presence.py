@@ -1,7 +1,6 @@
 """Speech presence: how much of each mel band is speech, from anywhere and however quiet."""
 
 import functools
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,25 +10,21 @@ from lhotse_enh.audio.block import BAND_HERTZ, FRAME, FRAMING, NUM_BANDS, Block
 from lhotse_enh.dsp import compiled, floors, maps, mel
 from lhotse_enh.dsp.arrays import empty, zeros
 from lhotse_enh.dsp.compiled import f32, kernel
-from lhotse_enh.dsp.conditioning import LEVEL_MEMORY
 from lhotse_enh.dsp.mel import SAMPLING_RATE
-from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.models.archive import BUNDLED
 from lhotse_enh.nn.networks import PresenceNetwork
 from lhotse_enh.nn.stage import Past
 
-_LOWEST, _HIGHEST = np.searchsorted(BAND_HERTZ, (150, 5000))  # below is hum, and above many recordings are empty
-SPEECH_BANDS = slice(_LOWEST, _HIGHEST)
+LOWEST, HIGHEST = np.searchsorted(BAND_HERTZ, (150, 5000))  # below is hum, and above many recordings are empty
+SPEECH_BANDS = slice(LOWEST, HIGHEST)
 LEVEL_SCALE = 0.3, 1.0  # the network hears the first times the log power, plus the second
 _DIRECTIONAL = 300, 7500  # hertz
 _PAUSE = round(0.6 * SAMPLING_RATE / FRAME) | 1  # frames; a dip that lasts longer is a quieter turn, or no speech
-_USUAL_RANGE = 10.0  # in power: how far below the loudest speech the network still expects speech
+USUAL_RANGE = 10.0  # in power: how far below the loudest speech the network still expects speech
 _MAX_BOOST = 1000.0  # in power
 _ECHO_FRAMES, _ECHO = 3, 0.3  # what a room with an RT60 of 0.85 s leaves of a frame's power so much later
 _CLEAR = 0.5  # the share of a frame that is speech
 _FAINTEST = 0.01  # of the loudest speech near by, in power
-_FORGOTTEN = 0.8  # of a stream's loudest sound, after each frame: 20 dB in half a second
-LIVE_FRAMES = 32  # that a stream's result covers: more than a step of any method, and its frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +76,11 @@ def _describe(
         for t in range(frames):
             share, rise = mask[band, t], f32(2) * heard[2 + t] / (heard[2 + t] + f32(0.5) * (heard[1 + t] + heard[t]))
             onsets[band, t] = share * share * share * rise * rise * f32(heard[2 + t] > f32(11) * floor)
-        for t in range(frames if _LOWEST <= band < _HIGHEST else 0):
+        for t in range(frames if LOWEST <= band < HIGHEST else 0):
             surplus[t] += compiled.sqrt(direct[band, t]) - f32(_CLEAR) * compiled.sqrt(powers[band, t])
             total[t] += direct[band, t]
     for t in range(frames):
-        speaking[t] = surplus[t] > 0 and total[t] / (_HIGHEST - _LOWEST) > _FAINTEST * peaks[t] + floor
+        speaking[t] = surplus[t] > 0 and total[t] / (HIGHEST - LOWEST) > _FAINTEST * peaks[t] + floor
 
 
 @functools.cache
@@ -96,7 +91,7 @@ def _spreading() -> np.ndarray:
 
 
 @functools.cache
-def _network(name: str = "presence") -> PresenceNetwork:
+def bundled(name: str = "presence") -> PresenceNetwork:
     return PresenceNetwork.load(BUNDLED / f"{name}.npz")
 
 
@@ -109,59 +104,14 @@ def detect(block: Block) -> Presence:
         heard = powers.compress(sounding, 1)
         peaks[sounding] = near = _bridge_pauses(heard[SPEECH_BANDS].mean(0)) + f32(floors.POWER)
         loud = np.partition(near, index := len(near) * 9 // 10)[index]
-        boost = (loud / f32(_USUAL_RANGE) / near).clip(1, _MAX_BOOST)
+        boost = (loud / f32(USUAL_RANGE) / near).clip(1, _MAX_BOOST)
         quiet[sounding] = boost > 1
         boost *= f32(sounding.mean() * near.sum() / (near @ boost))  # back to unit level, digital silence aside
-        mask[:, sounding] = _mask(_network(), heard * boost, None)
+        mask[:, sounding] = speech_mask(bundled(), heard * boost, None)
     return Presence.of(powers, mask, peaks, quiet)
 
 
-class LivePresence:
-    """The same for a stream. Its result covers the last few frames, at the stream's own scale times ``1 / level``."""
-
-    def __init__(self) -> None:
-        self._network, self._past = _network("live-presence"), Past()
-        self._power = RunningMean(LEVEL_MEMORY / FRAME)
-        self._maps = np.zeros((NUM_BANDS + 1, LIVE_FRAMES))  # powers, then peaks, at the stream's own scale
-        self._mask = np.zeros((NUM_BANDS, LIVE_FRAMES), f32)
-
-    @property
-    def level(self) -> float:
-        return max(math.sqrt(self._power.value), 1e-15)
-
-    def __call__(self, powers: np.ndarray, rows: np.ndarray, shares: np.ndarray) -> Presence:
-        """Takes (channels, bands, frames) powers of an even number of new frames, and hears a weighted sum of rows."""
-        count = powers.shape[2]
-        if mean := _take_in(powers, rows, shares, maps.mel_bands(FRAMING.num_bins, NUM_BANDS).widths, self._maps):
-            self._power.add(mean, count)
-        scaled = (self._maps * self.level**-2).astype(f32)
-        powers, peaks = scaled[:-1], scaled[-1]
-        mask = _mask(self._network, powers[:, -count:].copy(), self._past)
-        self._mask = np.concatenate([self._mask[:, count:], mask], 1)
-        return Presence.of(powers, self._mask, peaks, peaks < 1 / _USUAL_RANGE)
-
-
-@kernel
-def _take_in(powers: np.ndarray, rows: np.ndarray, shares: np.ndarray, widths: np.ndarray, held: np.ndarray) -> float:
-    """The new frames and their peaks push the oldest out of those ``held``. Returns their mean power."""
-    count, mean = powers.shape[2], 0.0
-    for band in range(len(held)):
-        for t in range(LIVE_FRAMES - count):
-            held[band, t] = held[band, t + count]
-    for t in range(count):
-        now, loudness = LIVE_FRAMES - count + t, 0.0
-        for band in range(NUM_BANDS):
-            power = 0.0
-            for index in range(len(rows)):
-                power += shares[index] * powers[rows[index], band, t]
-            held[band, now] = power
-            mean += widths[band] * power / count
-            loudness += power / (_HIGHEST - _LOWEST) * (_LOWEST <= band < _HIGHEST)
-        held[-1, now] = max(loudness, _FORGOTTEN * held[-1, now - 1])
-    return mean
-
-
-def _mask(network: PresenceNetwork, powers: np.ndarray, past: Past | None) -> np.ndarray:
+def speech_mask(network: PresenceNetwork, powers: np.ndarray, past: Past | None) -> np.ndarray:
     return maps.mask_gains(network.stage(maps.log(powers, *LEVEL_SCALE)[None], past)[0][0], 0.0, 1.0)
 
 

@@ -46,7 +46,7 @@ class Watch:
     def heard_speech(self, frames: int, missed: bool) -> None:
         """``missed`` says that speech is going missing from the output."""
         self._speech += frames
-        self._troubled |= missed or len(self.choice.array.rows) < len(self._doubted) or self.choice.summed
+        self._troubled |= missed or self.choice.summed or len(self._lead.rows) < len(self._doubted)
 
     def update(self, powers: np.ndarray, now: int, recent: Callable[[], np.ndarray]) -> None:
         """With all channels' band powers up to position ``now``. ``recent`` reads the last ``WINDOW`` samples."""
@@ -61,7 +61,9 @@ class Watch:
                 self._reported.add((row, reason))
         lead = self._lead
         self._doubted[lead.channels[changes.stand_out(powers[lead.channels], lead.gains)]] = now + WINDOW
-        if judged or self.choice.summed or self._doubted.max() >= now - FRAME * powers.shape[2]:
+        doubting = bool(self._doubted.max() >= now - FRAME * powers.shape[2])
+        self._troubled |= doubting
+        if judged or self.choice.summed or doubting:
             self.choice = self._choose(now, recent)
 
     def _revived(self, powers: np.ndarray, now: int) -> bool:

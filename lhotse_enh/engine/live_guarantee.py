@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lhotse_enh.analysis.presence import LIVE_FRAMES, LivePresence, Presence
+from lhotse_enh.analysis.live_presence import LIVE_FRAMES, LivePresence
+from lhotse_enh.analysis.presence import Presence
 from lhotse_enh.audio.block import FRAME, NUM_BANDS
 from lhotse_enh.audio.repair import Repair
 from lhotse_enh.dsp import floors, maps

@@ -4,24 +4,23 @@ Steps and equation numbers are the paper's; see docs/methods.md.
 """
 
 import functools
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
-from lhotse_enh.dsp import beamformer, compiled, floors, logmax, maps, mel, spatial, vts
+from lhotse_enh.dsp import beamformer, compiled, floors, logmax, maps, spatial, vts
 from lhotse_enh.dsp.arrays import zeros
 from lhotse_enh.dsp.channels import add_contrast, delay_and_sum
 from lhotse_enh.dsp.compiled import f32, kernel
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import MEMORY, RULED_OUT, Estimate, Needs, Steered, Stream
+from lhotse_enh.methods.dolphin_sources import moments_under, prepare, regridding
 from lhotse_enh.methods.dolphin_tuning import AGAINST_A_SPEAKER, PAPER, TUNINGS, Tuning
-from lhotse_enh.models.model import Model, Spectral
+from lhotse_enh.models.model import Model
 from lhotse_enh.models.watson import Location
 
-_DETAIL = 128  # mel bands on which a soft posterior's full-resolution moments are kept; the low ones are single bins
-_LARGE = 256  # Gaussians
 _PROBED = 2  # a stream tries the location models on one step in so many
 _QUIETEST = 0.2  # the share of frames from which VTS takes its noise
 
@@ -35,29 +34,6 @@ class _Past:
     levels: RunningMean = field(default_factory=lambda: RunningMean(MEMORY))  # see _offsets
     power: RunningMean = field(default_factory=lambda: RunningMean(MEMORY))
     steps: int = 0
-
-
-class _Source(NamedTuple):
-    """A spectral model, laid out for the kernels."""
-
-    search: logmax.Tables
-    bands: np.ndarray  # (gaussians, means then mean squares)
-    detail: np.ndarray  # the same at full resolution
-    grid: maps.Bands  # of ``detail``
-
-
-@functools.lru_cache(maxsize=16)
-def _prepare(source: Spectral, in_bins: bool, exact: bool, thinning: int) -> _Source:
-    if thinning > 1 and len(source.bands.weights) >= _LARGE and not exact:
-        kept = np.argsort(-source.bands.weights)[::thinning]
-        source = replace(source, bands=source.bands.subset(kept), bins=source.bins.subset(kept))
-    searched, num_bins = source.bins if in_bins else source.bands, source.bins.means.shape[1]
-    coarse, fine = (np.stack([gmm.means, gmm.variances + gmm.means**2], axis=1) for gmm in (source.bands, source.bins))
-    grid = maps.single_bins(num_bins)
-    if not exact and num_bins > 4 * _DETAIL:
-        grid, fine = maps.mel_bands(num_bins, _DETAIL), fine @ mel.pooling(num_bins, _DETAIL).T
-    bands, detail = (np.ascontiguousarray(part.reshape(len(part), -1), f32) for part in (coarse, fine))
-    return _Source(logmax.tables(searched.weights, searched.means, searched.variances), bands, detail, grid)
 
 
 @dataclass(frozen=True)
@@ -159,7 +135,7 @@ class Dolphin:
         model, in_bins, usable = self.model, self.variant == "hs", offsets.shape[1]
         sources = model.speakers.get(speaker or "", model.speech), model.noise
         exact = in_bins or not self.temperature
-        speech, noise = (_prepare(source, in_bins, exact, tuning.thinning) for source in sources)
+        speech, noise = (prepare(source, in_bins, exact, tuning.thinning) for source in sources)
         offsets = offsets.take(np.arange(model.num_bands), 1, mode="clip")
         band_powers, band_odds = (
             split[0] + split[1],
@@ -170,7 +146,7 @@ class Dolphin:
             seen = (
                 np.log(powers[:rows] + f32(floors.POWER)),
                 odds[:rows],
-                offsets @ _regridding(len(powers), model.num_bands, len(powers)),
+                offsets @ regridding(len(powers), model.num_bands, len(powers)),
             )
             temperature = self.temperature * len(powers) / model.num_bands
         else:
@@ -182,10 +158,10 @@ class Dolphin:
             maps.add_spread(odds, np.concatenate([found, band_odds[usable:]]) * f32(tuning.band_vote), model.bands)
         searches = np.arange(powers.shape[1]) // tuning.stride
         if self.direct and not in_bins:
-            moments = _moments(posteriors, (speech.bands, noise.bands), offsets, searches)
+            moments = moments_under(posteriors, (speech.bands, noise.bands), offsets, searches)
             return odds, logmax.estimate(band_powers, band_odds, moments, maps.single_bins(model.num_bands), 1.0)[1]
-        offsets = offsets @ _regridding(len(powers), model.num_bands, speech.grid.size)
-        moments = _moments(posteriors, (speech.detail, noise.detail), offsets, searches)
+        offsets = offsets @ regridding(len(powers), model.num_bands, speech.grid.size)
+        moments = moments_under(posteriors, (speech.detail, noise.detail), offsets, searches)
         return logmax.estimate(powers, odds, moments, speech.grid, tuning.bin_spectral)
 
     def _estimate(self, beam: np.ndarray, powers: np.ndarray, gains: np.ndarray, level: float) -> Estimate:
@@ -215,13 +191,6 @@ class Dolphin:
         return gains
 
 
-@functools.lru_cache(maxsize=16)
-def _regridding(num_bins: int, num_bands: int, size: int) -> np.ndarray:
-    """(bands, ``size``): takes band values to the bins, and on to a grid of mel bands if that has fewer rows."""
-    spreading = mel.spreading(num_bins, num_bands).T
-    return np.ascontiguousarray(spreading if size == num_bins else spreading @ mel.pooling(num_bins, size).T)
-
-
 @kernel
 def _band_means(split: np.ndarray) -> np.ndarray:
     """(4, bands): of each source's power, of the log power weighted by the noise's share, and of those weights."""
@@ -237,22 +206,3 @@ def _band_means(split: np.ndarray) -> np.ndarray:
         for row, value in enumerate((speech, noise, level, weights)):
             means[row, band] = value / frames
     return means
-
-
-def _moments(
-    posteriors: list[np.ndarray], tables: tuple[np.ndarray, np.ndarray], offsets: np.ndarray, searches: np.ndarray
-) -> np.ndarray:
-    """(4, rows, frames): the speech's mean and variance under each frame's search, then the noise's."""
-    out = np.empty((4, offsets.shape[1], len(searches)), f32)
-    for source in range(2):
-        _centre(posteriors[source] @ tables[source], offsets[source], searches, out[2 * source :])
-    return out
-
-
-@kernel
-def _centre(raw: np.ndarray, offsets: np.ndarray, searches: np.ndarray, out: np.ndarray) -> None:
-    """From (searches, means then mean squares)."""
-    for row in range(len(offsets)):
-        for t in range(len(searches)):
-            mean, square = raw[searches[t], row], raw[searches[t], len(offsets) + row]
-            out[0, row, t], out[1, row, t] = mean + offsets[row], max(square - mean * mean, f32(floors.VARIANCE))

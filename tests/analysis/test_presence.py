@@ -6,7 +6,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lhotse_enh.analysis.presence import LIVE_FRAMES, SPEECH_BANDS, LivePresence, Presence
+from lhotse_enh.analysis.live_presence import LIVE_FRAMES, LivePresence
+from lhotse_enh.analysis.presence import SPEECH_BANDS, Presence
 from lhotse_enh.audio.block import NUM_BANDS
 from lhotse_enh.engine.loss import is_kept
 
