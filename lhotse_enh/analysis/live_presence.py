@@ -17,7 +17,7 @@ LIVE_FRAMES = 32  # that a stream's result covers: more than a step of any metho
 
 
 class LivePresence:
-    """Its result covers the last few frames, at the stream's own scale times ``1 / level``."""
+    """``detect`` for a stream. Its result covers the last few frames, at the stream's own scale times ``1 / level``."""
 
     def __init__(self) -> None:
         self._network, self._past = bundled("live-presence"), Past()

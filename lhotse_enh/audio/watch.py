@@ -46,7 +46,7 @@ class Watch:
     def heard_speech(self, frames: int, missed: bool) -> None:
         """``missed`` says that speech is going missing from the output."""
         self._speech += frames
-        self._troubled |= missed or self.choice.summed or len(self._lead.rows) < len(self._doubted)
+        self._troubled |= missed or len(self._lead.rows) < len(self._doubted)
 
     def update(self, powers: np.ndarray, now: int, recent: Callable[[], np.ndarray]) -> None:
         """With all channels' band powers up to position ``now``. ``recent`` reads the last ``WINDOW`` samples."""
