@@ -20,7 +20,7 @@ QUIET = 0.01  # of a bin's mean power: frames that are quieter still weigh no mo
 _MOST_COEFFICIENTS = 12  # of one prediction; time grows with their square
 _FRAMES_A_COEFFICIENT = 16  # with fewer, the prediction starts to fit the speech itself
 _THOROUGH = 2  # so many times more of both on three or more microphones, where echoes cause most of the errors
-LESSON = 16  # frames of a stream between two solutions for its filters
+CAUTION = 0.5  # frames for each channel that a stream's filter takes to have heard without any echo
 MEMORY = 1000  # frames after which what a stream taught counts 1 / e; a room changes slowly
 _TOGETHER = 16  # neighbouring bins that have the same number of taps: a multiple of the lanes of any machine
 _CACHED = 192  # complex lanes that stay in the fastest cache
@@ -44,24 +44,24 @@ def dereverberate(stft: np.ndarray, framing: Framing, thorough: bool = False) ->
 
 
 class RecursiveWpe:
-    """The same for a stream: R and P are running sums, and frames are filtered by what earlier ones taught."""
+    """The same for a stream: R and P are running sums, which each step's frames join before they are filtered.
+
+    A young filter that has not met the frames adds almost as much error as it takes away.
+    """
 
     def __init__(self, framing: Framing, channels: int) -> None:
         self._taps_after = functools.partial(num_taps, framing, channels, thorough=channels > 2)
-        self._most, self._taps = self._taps_after(MEMORY), self._taps_after(0)
+        self._most = self._taps_after(MEMORY)
         most = int(self._most.max())
         self._sums = tile_memory(framing.num_bins, 2 * channels * most * channels * (most + 1))  # [R P]
-        self._filters = tile_memory(framing.num_bins, 2 * channels * most * channels)  # G
-        self._held = tile_memory(framing.num_bins, 2 * channels * (DELAY + most + LESSON))
-        self._channels, self._seen = channels, 0
+        self._held = tile_memory(framing.num_bins, 2 * channels * (DELAY + most))
+        self._seen = 0
 
     def __call__(self, stft: np.ndarray, level: float) -> None:
-        """In place, on the next frames, whose number divides 16. ``level`` is the stream's."""
-        _subtract_known(stft, self._held, self._seen % LESSON, self._taps, self._filters)
-        self._seen += stft.shape[3]
-        if self._seen % LESSON == 0:
-            self._taps = self._taps_after(self._seen)
-            _learn(self._held, self._channels, 1 / level, self._most, self._taps, self._sums, self._filters)
+        """In place, on the next frames. ``level`` is the stream's."""
+        self._seen = min(self._seen + stft.shape[3], MEMORY)
+        allowed, loading = max(int(self._taps_after(self._seen)[0]), 1), CAUTION * stft.shape[1] / self._seen
+        _follow(stft, 1 / level, self._most, allowed, loading, self._held, self._sums)
 
 
 # The helpers take one bin's frames as (frames, channels) complex ``x``, whose first ``lead`` are only the others' past.
@@ -113,11 +113,12 @@ def _correlate(x: np.ndarray, lead: int, weights: np.ndarray, places: np.ndarray
 
 
 @inline
-def _solve(system: np.ndarray, size: int, count: int) -> None:
+def _solve(system: np.ndarray, size: int, count: int, loading: float) -> None:
+    """``loading`` is a share of R's mean diagonal."""
     trace = 0.0
     for i in range(size):
         trace += system[i, i].real
-    hermitian.solve(system, size, count, floors.BEAM_LOADING * (trace / size + floors.WEIGHT))
+    hermitian.solve(system, size, count, loading * (trace / size + floors.WEIGHT))
 
 
 @subroutine
@@ -161,55 +162,56 @@ def subtract_predictions(stft: np.ndarray, taps: np.ndarray) -> None:
         _weigh(x[lead:], 1.0, weights)
         clear(system)
         _correlate(x, lead, weights, places, system)
-        _solve(system, size, count)
+        _solve(system, size, count, floors.BEAM_LOADING)
         _subtract(x, lead, places, system[:, size:], channels)
         store(channels, stft, first)
 
 
 @kernel
-def _subtract_known(stft: np.ndarray, held: np.ndarray, known: int, taps: np.ndarray, filters: np.ndarray) -> None:
-    """The frames join those ``held``, after the ``known`` ones of this lesson."""
-    count, channels = stft.shape[1], real_lanes(stft.shape[1], 2, stft.shape[3])
-    length, places = held.shape[1] // (2 * count * LANES), _places(count, taps[0])
+def _follow(
+    stft: np.ndarray, scale: float, most: np.ndarray, allowed: int, loading: float, held: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add the frames to the sums for the ``most`` taps, filter them by at most ``allowed``, and hold the newest."""
+    count, frames, lead = stft.shape[1], stft.shape[3], DELAY + most[0]
+    channels, x, weights = real_lanes(count, 2, frames), complex_lanes(lead + frames, count), real_lanes(frames)
+    system = complex_lanes(count * most[0], count * (most[0] + 1))
+    summed = used = _places(count, 0)
     for tile in range(len(held)):
-        x, lead, first = as_complex_lanes(held[tile], length, count), length - LESSON + known, tile * LANES
-        if len(places) != count * (taps[first] + 1):
-            places = _places(count, taps[first])
+        first = tile * LANES
+        full, size = count * most[first], count * min(most[first], allowed)
+        if len(summed) != full + count:
+            summed, used = _places(count, most[first]), _places(count, size // count)
         load(stft, first, channels)
         _interleave(channels, x[lead:])
-        weights = as_complex_lanes(filters[tile], count * taps[first], count)
-        _subtract(x, lead, places, weights, channels)
+        _exchange(x, as_complex_lanes(held[tile], lead, count))
+        totals = as_complex_lanes(sums[tile], full, full + count)
+        _weigh(x[lead:], scale, weights)
+        _correlate(x, lead, weights, summed, totals)
+        _take_sums(totals, size, 1 - frames / MEMORY, system)
+        _solve(system, size, count, loading)
+        _subtract(x, lead, used, system[:, size:], channels)
         store(channels, stft, first)
 
 
-@kernel
-def _learn(
-    held: np.ndarray,
-    count: int,
-    scale: float,
-    most: np.ndarray,
-    taps: np.ndarray,
-    sums: np.ndarray,
-    filters: np.ndarray,
-) -> None:
-    """Add the held frames to the sums for the ``most`` taps, solve for ``taps``, and keep the newest frames."""
-    lead = DELAY + most[0]
-    weights, system = real_lanes(LESSON), complex_lanes(count * most[0], count * (most[0] + 1))
-    for tile in range(len(held)):
-        full, size = count * most[tile * LANES], count * taps[tile * LANES]
-        x, totals = as_complex_lanes(held[tile], lead + LESSON, count), as_complex_lanes(sums[tile], full, full + count)
-        for i in range(full):
-            for j in range(i, full + count):
-                totals[i, j] *= 1 - LESSON / MEMORY
-        _weigh(x[lead:], scale, weights)
-        _correlate(x, lead, weights, _places(count, most[tile * LANES]), totals)
-        for i in range(size):
-            for j in range(i, size + count):
-                system[i, j] = totals[i, j if j < size else j - size + full]
-        _solve(system, size, count)
-        solution = as_complex_lanes(filters[tile], size, count)
-        for i in range(count):
-            for j in range(size):
-                solution[j, i] = system[j, size + i]
-            for t in range(lead):
-                x[t, i] = x[LESSON + t, i]
+@subroutine
+def _exchange(x: np.ndarray, held: np.ndarray) -> None:
+    """The ``held`` frames become the first of ``x``, whose last are then held."""
+    for i in range(x.shape[1]):
+        for t in range(len(held)):
+            x[t, i] = held[t, i]
+        for t in range(len(held)):
+            held[t, i] = x[len(x) - len(held) + t, i]
+
+
+@subroutine
+def _take_sums(totals: np.ndarray, size: int, fading: float, system: np.ndarray) -> None:
+    """Copy [R P] for the first ``size`` coefficients, and let the sums fade."""
+    full, columns = totals.shape
+    for i in range(size):
+        for j in range(i, size):
+            system[i, j] = totals[i, j]
+        for j in range(full, columns):
+            system[i, size + j - full] = totals[i, j]
+    for i in range(full):
+        for j in range(i, columns):
+            totals[i, j] *= fading

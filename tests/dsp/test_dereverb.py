@@ -35,7 +35,7 @@ def test_the_kernel_solves_the_weighted_least_squares(count, frames, twins):
 
 
 @pytest.mark.parametrize("count", [2, 3, 8])
-def test_a_stream_is_filtered_by_the_least_squares_of_its_past(count):
+def test_a_stream_is_filtered_by_the_least_squares_of_its_frames_so_far(count):
     rng, framing = np.random.default_rng(count), Framing(64, 32)
     shape = count, 224, framing.num_bins
     spectra = (rng.normal(size=shape) + 1j * rng.normal(size=shape)).cumsum(1)
@@ -47,7 +47,7 @@ def test_a_stream_is_filtered_by_the_least_squares_of_its_past(count):
         wanted = equations.running_prediction_error(
             spectra[..., index],
             lambda frames, index=index: dereverb.num_taps(framing, count, frames, count > 2)[index],
-            *(dereverb.LESSON, dereverb.MEMORY, dereverb.DELAY, dereverb.QUIET, floors.BEAM_LOADING),
+            *(4, dereverb.MEMORY, dereverb.DELAY, dereverb.QUIET, dereverb.CAUTION),
         )
         assert np.linalg.norm(found[index, :, 0] + 1j * found[index, :, 1] - wanted) < 5e-3 * np.linalg.norm(wanted)
         assert np.linalg.norm(wanted) < 0.8 * np.linalg.norm(spectra[..., index])

@@ -148,18 +148,17 @@ def running_location_fit(x, prior, shapes, weight, step, memories, loading, heed
     return evidence, covariances
 
 
-def running_prediction_error(x, taps_after, lesson, memory, delay, quiet, loading):
-    """One bin's (channels, frames), each ``lesson`` frames filtered by the solution for all the earlier ones."""
+def running_prediction_error(x, taps_after, step, memory, delay, quiet, caution):
+    """One bin's (channels, frames), each ``step`` frames filtered by the solution for them and all the earlier ones."""
     (count, frames), most = x.shape, taps_after(memory)
     past = np.vstack([np.pad(x, ((0, 0), (delay + tap, 0)))[:, :frames] for tap in range(most)])
     out, r, p = x.copy(), np.zeros((count * most, count * most)), np.zeros((count * most, count))
-    for first in range(0, frames, lesson):
-        now, size = slice(first, first + lesson), count * taps_after(first)
-        if size:
-            loaded = r[:size, :size] + loading * r[:size, :size].trace().real / size * np.eye(size)
-            out[:, now] -= np.linalg.solve(loaded, p[:size]).conj().T @ past[:size, now]
+    for seen in range(step, frames + 1, step):
+        now, size = slice(seen - step, seen), count * max(taps_after(seen), 1)
         power = (np.abs(x[:, now]) ** 2).sum(0)
         weighted = past[:, now] / np.sqrt(power + quiet * power.mean())
-        r = (1 - lesson / memory) * r + weighted @ past[:, now].conj().T
-        p = (1 - lesson / memory) * p + weighted @ x[:, now].conj().T
+        r = (1 - step / memory) * r + weighted @ past[:, now].conj().T
+        p = (1 - step / memory) * p + weighted @ x[:, now].conj().T
+        loaded = r[:size, :size] + caution * count / seen * r[:size, :size].trace().real / size * np.eye(size)
+        out[:, now] -= np.linalg.solve(loaded, p[:size]).conj().T @ past[:size, now]
     return out
