@@ -7,12 +7,14 @@ import numpy as np
 from lhotse_enh.analysis.delays import LAGS, is_direction, locate, pair_csp, peak
 from lhotse_enh.analysis.localisation import window_of
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, Span, distance
+from lhotse_enh.analysis.presence import SPEECH_BANDS, detect_in_output
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.block import FRAMING, NUM_BANDS
 from lhotse_enh.audio.stretches import runs
 from lhotse_enh.dsp import floors, mel
 
 _EXPLAINED = 0.5  # the share of a bin that a beam must take for it to be that direction's
+_NO_LEAK, _A_WORD = 0.4, 12  # an output's share of a frame's amplitude that is no leak, and so many frames of it
 _LONGEST_PAUSE = 40  # frames: whoever talks alone for longer has taken a turn
 _EDGE = 10  # frames from either end of the recording
 _ECHOES = 0.25  # a direction's activity is at least this quantile of its ratio to the others', by their echoes alone
@@ -25,7 +27,25 @@ def source_of(scene: Scene, frames: np.ndarray, output: np.ndarray) -> np.ndarra
     """The delays of the speech in the flagged frames that the ``output``'s band powers lack, if it has any."""
     presence = scene.presence
     missing = 1 - np.sqrt(output[:, frames] / (presence.powers[:, frames] + floors.POWER)).clip(max=1)
-    weights = presence.weights[frames] * (mel.spreading(FRAMING.num_bins, NUM_BANDS) @ missing**2).T
+    return _direction(scene, frames, presence.weights[frames], missing**2)
+
+
+def source_in_output(scene: Scene, output: np.ndarray) -> np.ndarray | None:
+    """The delays of the speech in the ``output``'s band powers, if there is more of it than a leak.
+
+    In the input, the presence network hears only the louder of two who talk at once.
+    """
+    heard, powers = detect_in_output(output, scene.presence), scene.presence.powers
+    kept, whole = (np.sqrt(each[SPEECH_BANDS]).sum(0) for each in (output, powers))
+    if np.count_nonzero(heard.speaking & (kept > _NO_LEAK * whole)) < _A_WORD:
+        return None
+    shares = (output / (powers + floors.POWER)).clip(max=1)
+    return _direction(scene, np.ones_like(heard.speaking), heard.weights, shares)
+
+
+def _direction(scene: Scene, frames: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray | None:
+    """Of the flagged frames, under their (frames, bins) weights times (bands, frames) shares."""
+    weights = weights * (mel.spreading(FRAMING.num_bins, NUM_BANDS) @ shares).T
     csp = pair_csp(scene.block.spectra.compress(frames, 1), weights, np.zeros(len(weights), int), 1)[:, 0]
     lags, top = peak(csp, len(scene.block.audio))
     return LAGS[lags] if is_direction(csp, top, float(weights.sum())) else None

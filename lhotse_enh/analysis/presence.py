@@ -111,6 +111,12 @@ def detect(block: Block) -> Presence:
     return Presence.of(powers, mask, peaks, quiet)
 
 
+def detect_in_output(powers: np.ndarray, heard: Presence) -> Presence:
+    """In a method's (bands, frames) powers. What is faint is judged by the input, in which ``heard`` was found."""
+    level = maps.mel_bands(FRAMING.num_bins, NUM_BANDS).widths @ powers.mean(1) + f32(floors.POWER)
+    return Presence.of(powers, speech_mask(bundled(), powers / level, None), heard.peaks, heard.quiet)
+
+
 def speech_mask(network: PresenceNetwork, powers: np.ndarray, past: Past | None) -> np.ndarray:
     return maps.mask_gains(network.stage(maps.log(powers, *LEVEL_SCALE)[None], past)[0][0], 0.0, 1.0)
 

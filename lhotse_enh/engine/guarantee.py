@@ -58,6 +58,7 @@ class Guarantee:
     def __post_init__(self) -> None:
         plan, centres = self.plan, self.scene.block.centres
         self.output = functools.reduce(np.add, (piece.band_powers() for piece in self.pieces))  # (bands, frames)
+        self._planned = self.output  # before any remedy
         self._shared = inside(centres, plan.unwanted, _SLOPPY)
         self._open = ~self._shared
         for turn in plan.turns if plan.unwanted else ():
@@ -129,7 +130,7 @@ class Guarantee:
     def _unwanted(self, source: np.ndarray, frames: np.ndarray, kept: np.ndarray) -> bool:
         """Whether the user's wish accounts for another talker's lost speech."""
         if self.plan.given:
-            return self.target_speaks()
+            return self._target_came_out or self.target_speaks()
         if any(
             each.remedy == AIMED_AGAIN
             and same_place(each.span.delays, source)
@@ -138,6 +139,12 @@ class Guarantee:
         ):
             return False  # this talker has taken a turn
         return others.runs_on_behind(self.scene, source, frames, kept, self.speech)
+
+    @functools.cached_property
+    def _target_came_out(self) -> bool:
+        """Whether a method that passes only speech found some where it was aimed."""
+        source = others.source_in_output(self.scene, self._planned) if self.method.needs.listener else None
+        return source is not None and not others.is_elsewhere(self.scene, source, self.plan.spans)
 
     def _one_microphone(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback] | None:
         if frames.sum() < _WORTH_A_RUN:

@@ -96,7 +96,7 @@ class LiveEngine:
         framing.overlap_add(estimate.beam, estimate.gains() * f32(level), self._sums[0], half)
         centres = self._start + half + framing.shift * np.arange(step)
         for guarantee in self._guarantees[: len(choice.heeded)]:
-            wanted = array.tracker.wanted if guarantee is self._guarantees[0] else None
+            wanted = array.tracker.wanted if guarantee is self._guarantees[0] else True
             if (gains := guarantee.missing(estimate, level, centres, wanted)) is not None:
                 microphone, scale = at_unit_level(raw[guarantee.clearest][None])
                 gains = maps.spread(gains * f32(scale), maps.mel_bands(framing.num_bins, NUM_BANDS))

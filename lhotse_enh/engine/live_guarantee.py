@@ -14,6 +14,7 @@ from lhotse_enh.methods.base import Estimate
 _MOST_OWED = 3 * SYLLABLE  # so many kept frames end the longest rescue
 _LOUDEST = 1e6  # the output's level against that of microphones that are silent
 _SPOKEN = 2 * SYLLABLE  # kept frames after which a given target is known to talk
+_PATIENCE = 11  # frames for which the first rescue waits before then, since others often talk first
 
 
 class LiveGuarantee:
@@ -26,6 +27,8 @@ class LiveGuarantee:
         self._presence: Presence | None = None  # of the last frames
         self._end = self._checked = 0  # the positions up to which frames have been heard, and counted
         self._owed = self._kept = 0  # frames: lost less kept, of late; and kept of the target, ever
+        self._since = 0  # the position at which the present debt began
+        self._elsewhere = self._rescued = False  # the last speech was not the target's; there has been a rescue
         self.rescuing = False
 
     def hear(self, powers: np.ndarray, level: float, microphones: Repair, end: int) -> Presence:
@@ -60,13 +63,23 @@ class LiveGuarantee:
         places = (centres - self._end) / FRAME + LIVE_FRAMES - 0.5
         on_frames = maps.at_frames(output, (np.arange(first, stop) - places[0]) / (places[1] - places[0]))
         kept = int(np.count_nonzero(speaking & is_kept(presence, on_frames, first)))
-        self._kept += kept if wanted else 0
-        lost = spoken - kept
-        if wanted is False and self._kept >= _SPOKEN:
-            self._owed = lost = 0
-        self._owed = min(max(self._owed + lost - kept, 0), _MOST_OWED)
-        self.rescuing = self._owed >= (1 if self.rescuing else SYLLABLE)
+        self._reckon(kept, spoken - kept, wanted)
         if not self.rescuing:
             return None
         mask = maps.at_frames(maps.smooth(presence.mask, 1).clip(MASK_FLOOR, 1), places)
         return (mask - np.sqrt(output / (maps.at_frames(presence.powers, places) + f32(floors.POWER)))).clip(0)
+
+    def _reckon(self, kept: int, lost: int, wanted: bool | None) -> None:
+        """Count a step's frames of speech, and begin or end a rescue."""
+        self._kept += kept if wanted else 0
+        if wanted is False and self._kept >= _SPOKEN:
+            self._owed = lost = 0
+        elif wanted and self._elsewhere and kept > lost:  # the target has taken over from whoever was missed
+            self._owed = 0
+        self._elsewhere = wanted is False
+        self._since = self._since if self._owed else self._checked
+        self._owed = min(max(self._owed + lost - kept, 0), _MOST_OWED)
+        trusted = not wanted and self._kept < _SPOKEN and not self._rescued  # the target may be about to speak
+        waiting = trusted and self._checked < self._since + _PATIENCE * FRAME
+        self.rescuing = self._owed > 0 if self.rescuing else self._owed >= SYLLABLE and not waiting
+        self._rescued |= self.rescuing

@@ -185,6 +185,13 @@ def test_a_noise_at_a_wrong_target_is_not_taken_for_its_speech(extractor, count,
     assert lost(extractor.replace(target="front").enhance(audio, RATE), talker[0]) <= 0.02
 
 
+@pytest.mark.parametrize(("ours", "gain"), [(0, 0.3), (1, 0.3), (0, 0.4), (1, 0.4)])
+def test_a_soft_target_under_a_louder_talker_counts_as_speaking(ours, gain):
+    soft, loud = gain * desk().place(voice(ours, 2), 2, 0.7, 3.5), desk().place(voice(1 - ours, 3.5), 0)
+    output, record = enhanced(NETWORK.replace(target="front"), soft + loud + hiss(soft.shape))
+    assert not record["fallbacks"] and fidelity(output, soft[0]) > 6
+
+
 def test_a_target_who_speaks_late_is_waited_for():
     audio = desk().place(voice(1, 20), 1, 0, 24) + desk().place(voice(0), 0, 20, 24) + hiss((2, 24 * RATE))
     output, record = enhanced(NETWORK.replace(target="first"), audio)

@@ -73,7 +73,15 @@ def test_both_sides_of_a_call(kind, floor):
 @each_kind
 def test_a_target_from_which_nobody_speaks_gives_no_silence(kind):
     audio, talker = alone(seat=0)
-    assert lost(stream(kind, audio, target="front")[1], talker) <= 0.1
+    output, onset = stream(kind, audio, target="front")[1], np.argmax(abs(talker) > 0.1 * abs(talker).max()) / RATE
+    assert lost(output, talker) <= 0.1 and lost(output[part(onset + 0.5, 6)], talker[part(onset + 0.5, 6)]) == 0
+
+
+def test_a_word_from_elsewhere_before_the_target_speaks_stays_out():
+    onset = np.argmax(abs(voice(1)) > 0.2 * abs(voice(1)).max())
+    ours, theirs = desk().place(voice(0), 2, 1.2, 5), desk().place(voice(1)[onset:][: RATE * 3 // 10], 1, 0.5, 5)
+    output = stream(OnlineDolphinNetFbank, ours + theirs + hiss(ours.shape), target="front")[1]
+    assert lost(output, ours[0]) <= 0.05 and level(output[part(0, 1.1)], theirs[0, part(0, 1.1)]) < -10
 
 
 @pytest.mark.parametrize(("target", "seat"), [("front", 2), ("first", 0)])
