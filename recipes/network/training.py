@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from recipes.common.judges import precision
 from recipes.network import losses
 from recipes.network.banks import Banks
 from recipes.network.mixer import Batch, mix
@@ -21,6 +22,16 @@ def _draw(rng: np.random.Generator, banks: Banks, seconds: float) -> Batch:
     num_mics = int(rng.choice(list(_MICROPHONES), p=list(_MICROPHONES.values())))
     length = int(rng.choice(_LENGTHS))
     return mix(banks, max(1, round(seconds * 16000 / length * (2 / num_mics) ** 1.3)), num_mics, length)
+
+
+def _optimisers(network: Network, on_gpu: bool) -> list[torch.optim.Optimizer]:
+    """Muon works in bfloat16. Where that is emulated, its step takes ten times as long as the gradient."""
+    matrices = [weight for weight in network.parameters() if weight.ndim == 2]
+    others = [weight for weight in network.parameters() if weight.ndim != 2]
+    adam = partial(torch.optim.AdamW, betas=(0.9, 0.98), fused=True)
+    muon = partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw")
+    for_matrices = muon if on_gpu or precision() == torch.bfloat16 else adam
+    return [for_matrices(matrices, weight_decay=0.03), adam(others, weight_decay=0.0)]
 
 
 def train(
@@ -48,12 +59,7 @@ def train(
     validation = [_draw(rng, held_out, batch_seconds) for _ in range(max(2, min(12, int(minutes * 10))))]
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
-    matrices = [weight for weight in network.parameters() if weight.ndim == 2]
-    others = [weight for weight in network.parameters() if weight.ndim != 2]
-    optimisers = [
-        torch.optim.Muon(matrices, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0),
-    ]
+    optimisers = _optimisers(network, banks.speech.is_cuda)
     step, reports, progress, recent = 0, 0, 0.0, []
     with torch.no_grad():
         before = float(np.mean([float(loss_of(network, batch)[1]) for batch in validation]))
