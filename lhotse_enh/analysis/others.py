@@ -7,14 +7,13 @@ import numpy as np
 from lhotse_enh.analysis.delays import LAGS, is_direction, locate, pair_csp, peak
 from lhotse_enh.analysis.localisation import window_of
 from lhotse_enh.analysis.plan import ONE_TALKER, SAME_PLACE, Span, distance
-from lhotse_enh.analysis.presence import SPEECH_BANDS, detect_in_output
+from lhotse_enh.analysis.presence import Presence
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.block import FRAMING, NUM_BANDS
 from lhotse_enh.audio.stretches import runs
 from lhotse_enh.dsp import floors, mel
 
 _EXPLAINED = 0.5  # the share of a bin that a beam must take for it to be that direction's
-_NO_LEAK, _A_WORD = 0.4, 12  # an output's share of a frame's amplitude that is no leak, and so many frames of it
 _LONGEST_PAUSE = 40  # frames: whoever talks alone for longer has taken a turn
 _EDGE = 10  # frames from either end of the recording
 _ECHOES = 0.25  # a direction's activity is at least this quantile of its ratio to the others', by their echoes alone
@@ -30,17 +29,10 @@ def source_of(scene: Scene, frames: np.ndarray, output: np.ndarray) -> np.ndarra
     return _direction(scene, frames, presence.weights[frames], missing**2)
 
 
-def source_in_output(scene: Scene, output: np.ndarray) -> np.ndarray | None:
-    """The delays of the speech in the ``output``'s band powers, if there is more of it than a leak.
-
-    In the input, the presence network hears only the louder of two who talk at once.
-    """
-    heard, powers = detect_in_output(output, scene.presence), scene.presence.powers
-    kept, whole = (np.sqrt(each[SPEECH_BANDS]).sum(0) for each in (output, powers))
-    if np.count_nonzero(heard.speaking & (kept > _NO_LEAK * whole)) < _A_WORD:
-        return None
-    shares = (output / (powers + floors.POWER)).clip(max=1)
-    return _direction(scene, np.ones_like(heard.speaking), heard.weights, shares)
+def source_of_output(scene: Scene, passed: Presence) -> np.ndarray | None:
+    """The delays of the speech that was found in an output."""
+    shares = (passed.powers / (scene.presence.powers + floors.POWER)).clip(max=1)
+    return _direction(scene, np.ones_like(passed.speaking), passed.weights, shares)
 
 
 def _direction(scene: Scene, frames: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray | None:

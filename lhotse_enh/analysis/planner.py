@@ -57,11 +57,6 @@ class Planner:
         plans[0] = replace(plans[0], left_out=tuple(sorted(part.left_out.items())))
         return list(zip(plans, scenes, strict=True))
 
-    @cached_property
-    def target_speaks(self) -> bool:
-        """Whether speech comes from a given target anywhere in the excerpt. It may take a pass through all of it."""
-        return any(targets.is_heard(self.target, scene) for part in self._parts() for scene in part.scenes)
-
     def _parts(self) -> Iterator[arrays.Part]:
         """Blocks of about equal length, divided where the microphones change."""
         reader, num_blocks = self.reader, -(-self.reader.length // BLOCK)

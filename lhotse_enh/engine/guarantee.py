@@ -5,7 +5,6 @@ Where speech went missing, the remedies are tried in turn, from the one that enh
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,6 +18,7 @@ from lhotse_enh.audio.stretches import Stretch, inside, runs
 from lhotse_enh.dsp import floors, maps
 from lhotse_enh.dsp.channels import delay_and_sum
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.given_target import GivenTarget
 from lhotse_enh.engine.loss import MASK_FLOOR, SMEAR, SYLLABLE, clearest_row, is_kept
 from lhotse_enh.engine.mixing import complement
 from lhotse_enh.engine.piece import Piece
@@ -46,13 +46,13 @@ class Fallback:
 
 @dataclass
 class Guarantee:
-    """Watches one plan's output. ``target_speaks`` says whether anybody ever talks from a given direction."""
+    """Watches one plan's output."""
 
     plan: Plan
     scene: Scene
     method: Method
     pieces: list[Piece]
-    target_speaks: Callable[[], bool]
+    target: GivenTarget
     fallbacks: list[Fallback] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -130,7 +130,7 @@ class Guarantee:
     def _unwanted(self, source: np.ndarray, frames: np.ndarray, kept: np.ndarray) -> bool:
         """Whether the user's wish accounts for another talker's lost speech."""
         if self.plan.given:
-            return self._target_came_out or self.target_speaks()
+            return self._target_speaks
         if any(
             each.remedy == AIMED_AGAIN
             and same_place(each.span.delays, source)
@@ -141,10 +141,8 @@ class Guarantee:
         return others.runs_on_behind(self.scene, source, frames, kept, self.speech)
 
     @functools.cached_property
-    def _target_came_out(self) -> bool:
-        """Whether a method that passes only speech found some where it was aimed."""
-        source = others.source_in_output(self.scene, self._planned) if self.method.needs.listener else None
-        return source is not None and not others.is_elsewhere(self.scene, source, self.plan.spans)
+    def _target_speaks(self) -> bool:
+        return self.target.speaks(self.plan, self.scene, self._planned)
 
     def _one_microphone(self, frames: np.ndarray, span: Span) -> tuple[Piece, Fallback] | None:
         if frames.sum() < _WORTH_A_RUN:

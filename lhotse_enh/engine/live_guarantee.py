@@ -13,7 +13,7 @@ from lhotse_enh.methods.base import Estimate
 
 _MOST_OWED = 3 * SYLLABLE  # so many kept frames end the longest rescue
 _LOUDEST = 1e6  # the output's level against that of microphones that are silent
-_SPOKEN = 2 * SYLLABLE  # kept frames after which a given target is known to talk
+_SPOKEN = 6  # kept frames after which a given target is known to talk
 _PATIENCE = 11  # frames for which the first rescue waits before then, since others often talk first
 
 
@@ -71,7 +71,7 @@ class LiveGuarantee:
 
     def _reckon(self, kept: int, lost: int, wanted: bool | None) -> None:
         """Count a step's frames of speech, and begin or end a rescue."""
-        self._kept += kept if wanted else 0
+        self._kept += kept if wanted and not lost else 0  # a noise from the target's side is kept only in part
         if wanted is False and self._kept >= _SPOKEN:
             self._owed = lost = 0
         elif wanted and self._elsewhere and kept > lost:  # the target has taken over from whoever was missed

@@ -13,6 +13,7 @@ from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.stretches import inside
 from lhotse_enh.dsp import floors
 from lhotse_enh.dsp.mel import SAMPLING_RATE
+from lhotse_enh.engine.given_target import GivenTarget
 from lhotse_enh.engine.guarantee import AIMED_AGAIN, Guarantee
 from lhotse_enh.engine.guiding import aim_guided
 from lhotse_enh.engine.mixing import complement
@@ -58,12 +59,12 @@ def pieces_together(planners: list[Planner], method: Method) -> list[list[Piece]
 
 
 def _run(planner: Planner, stretches: Iterable[Planned], method: Method, record: Record | None) -> Iterator[Result]:
-    reported: set[tuple[int, str]] = set()
+    reported, target = set[tuple[int, str]](), GivenTarget(planner, method)
     for stretch in stretches:
         (lead, scene), pieces, output = stretch[0], list[Piece](), None
         for plan, each in stretch:
             planned, shares = zip(*(_run_span(plan, each, span, method, record) for span in plan.spans), strict=True)
-            guarantee = Guarantee(plan, each, method, list(planned), lambda: planner.target_speaks)
+            guarantee = Guarantee(plan, each, method, list(planned), target)
             guarantee.enforce()
             own = [piece if piece.span.talker else _named(piece, planner) for piece in guarantee.pieces]
             if output is None:
