@@ -44,9 +44,8 @@ class GivenTarget:
                     continue
                 if method.needs.listener is None or not plan.given:
                     return True
-                if self._speaks_in(
-                    plan, scene, aim(scene.block, plan.spans[0], method.framing).run(method).band_powers()
-                ):
+                piece = aim(scene.block, plan.spans[0], method.framing).run(method)
+                if self._speaks_in(plan, scene, piece.band_powers()):
                     return True
         return False
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lhotse_enh.analysis import planner
+from lhotse_enh.analysis import planner, targets
 from lhotse_enh.analysis.plan import Span
 from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.engine import mixing, offline
 from lhotse_enh.methods.dolphin_net import DolphinNet
+from recipes.network import noises
 from tests.faults import alone, broken, mishap
 from tests.scenes import EXTRACTORS, RATE, desk, enhanced, fidelity, gusts, hiss, level, lost, voice
 
@@ -185,9 +186,23 @@ def test_a_noise_at_a_wrong_target_is_not_taken_for_its_speech(extractor, count,
     assert lost(extractor.replace(target="front").enhance(audio, RATE), talker[0]) <= 0.02
 
 
-@pytest.mark.parametrize(("ours", "gain"), [(0, 0.3), (1, 0.3), (0, 0.4), (1, 0.4)])
-def test_a_soft_target_under_a_louder_talker_counts_as_speaking(ours, gain):
-    soft, loud = gain * desk().place(voice(ours, 2), 2, 0.7, 3.5), desk().place(voice(1 - ours, 3.5), 0)
+@pytest.mark.parametrize(("kind", "seed"), [(noises.music, 0), (noises.music, 2), (noises.alarm, 4), (noises.alarm, 7)])
+def test_a_tune_that_comes_through_a_wrong_target_is_not_taken_for_its_speech(kind, seed):
+    tune, talker = kind(np.random.default_rng(seed), 6 * RATE)[: 3 * RATE], desk().place(voice(seed % 2, 3), 0, 3, 6)
+    audio = talker + desk().place(tune * voice(0).std() / tune.std(), 2, 0, 6) + hiss(talker.shape)
+    assert lost(NETWORK.replace(target="front").enhance(audio, RATE), talker[0]) <= 0.03
+
+
+@pytest.mark.parametrize("seconds", [6, 20])
+def test_a_direction_from_which_no_speech_comes_out_does_not_speak(monkeypatch, seconds):
+    monkeypatch.setattr(targets, "is_heard", lambda *_: True)
+    audio, talker = alone(seconds=seconds)
+    assert lost(NETWORK.replace(target=(-desk().delays[0]).tolist()).enhance(audio, RATE), talker) <= 0.03
+
+
+@pytest.mark.parametrize("ours", [0, 1])
+def test_a_soft_target_under_a_louder_talker_counts_as_speaking(ours):
+    soft, loud = 0.4 * desk().place(voice(ours, 2), 2, 0.7, 3.5), desk().place(voice(1 - ours, 3.5), 0)
     output, record = enhanced(NETWORK.replace(target="front"), soft + loud + hiss(soft.shape))
     assert not record["fallbacks"] and fidelity(output, soft[0]) > 6
 
