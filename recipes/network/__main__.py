@@ -60,6 +60,7 @@ def main(
     heard = [audio for each in (*voices, *sounds) for audio in each.training]
     weights = (each.detach().numpy() for module in (network, master) if module for each in module.parameters())
     key, name, rows = digest(*heard, *weights, rate, clips, minutes, runs), f"live-{part}" if live else part, []
+    first_seed = 0 if start == "new" else int(key[:8], 16)  # earlier weights must not meet their mixtures again
 
     def bank(side: int, size: int, seed: int) -> banks.Banks:
         noises = [audio for each in sounds for audio in each[side]]
@@ -68,10 +69,11 @@ def main(
     for run in range(runs):
 
         def go(folder: Path, run: int = run, network: MaskNetwork | PresenceNetwork = network) -> tuple:
-            data, held_out = bank(0, clips, run + 1), bank(1, max(8, clips // 16), 0)
+            seed = first_seed + run + 1
+            data, held_out = bank(0, clips, seed), bank(1, max(8, clips // 16), 0)
             rates = rate * (1 - run / runs), rate * (1 - (run + 1) / runs)
             path = folder / "weights.npz"
-            return train(network, live, data, held_out, path, minutes, BATCH_SECONDS[device], rates, run + 1, master)
+            return train(network, live, data, held_out, path, minutes, BATCH_SECONDS[device], rates, seed, master)
 
         folder, (before, after, steps) = stage(work / "network", f"{name}-{run}", key, go)
         network = kind.load(shutil.copy(folder / "weights.npz", work / f"{name}.npz"))

@@ -12,7 +12,7 @@ from lhotse_enh.training import Model
 from recipes.common.judges import JUDGES
 from recipes.gains.__main__ import main as gains
 from recipes.gmm.__main__ import main as gmm
-from recipes.network import training
+from recipes.network import banks, training
 from recipes.network.__main__ import BATCH_SECONDS, PARTS
 from recipes.network.__main__ import main as network
 from recipes.speed import first_command, interfaces
@@ -62,6 +62,16 @@ def test_fine_tuning_goes_on_from_the_bundled_weights(run, corpora, tmp_path):
     first = run(network, *arguments)
     assert removes_noise(tmp_path / "network.npz")
     assert first.stdout.endswith(run(network, *arguments).stdout)
+
+
+def test_training_on_from_a_run_draws_other_mixtures(run, corpora, tmp_path, monkeypatch):
+    drawn, build = [], banks.build
+    monkeypatch.setattr(banks, "build", lambda *arguments: drawn.append(build(*arguments)) or drawn[-1])
+    arguments = *corpora, "--clips", 8, "--minutes", 1e-3, "--part", "presence", "--rate", 0.1
+    run(network, *arguments)
+    run(network, *arguments, "--start", tmp_path / "presence.npz")
+    (first, held_out), (second, held_out_again) = drawn[:2], drawn[2:]
+    assert not first.speech.equal(second.speech) and held_out.speech.equal(held_out_again.speech)
 
 
 @pytest.mark.parametrize("live", [(), ("--live",)])
