@@ -38,7 +38,7 @@ class GivenTarget:
     def _speaks_anywhere(self) -> bool:
         """It may take a pass through the whole excerpt."""
         planner, method = self.planner, self.method
-        for stretch in Planner(planner.reader, planner.target, planner.needs):
+        for stretch in Planner(planner.reader, planner.target, planner.needs, planner.repair):
             for plan, scene in stretch:
                 if not targets.is_heard(planner.target, scene):
                     continue
