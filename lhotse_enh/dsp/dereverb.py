@@ -60,8 +60,8 @@ class RecursiveWpe:
     def __call__(self, stft: np.ndarray, level: float) -> None:
         """In place, on the next frames. ``level`` is the stream's."""
         self._seen = min(self._seen + stft.shape[3], MEMORY)
-        allowed, loading = max(int(self._taps_after(self._seen)[0]), 1), CAUTION * stft.shape[1] / self._seen
-        _follow(stft, 1 / level, self._most, allowed, loading, self._held, self._sums)
+        taps, loading = np.maximum(self._taps_after(self._seen), 1), CAUTION * stft.shape[1] / self._seen
+        _follow(stft, 1 / level, self._most, taps, loading, self._held, self._sums)
 
 
 # The helpers take one bin's frames as (frames, channels) complex ``x``, whose first ``lead`` are only the others' past.
@@ -169,18 +169,24 @@ def subtract_predictions(stft: np.ndarray, taps: np.ndarray) -> None:
 
 @kernel
 def _follow(
-    stft: np.ndarray, scale: float, most: np.ndarray, allowed: int, loading: float, held: np.ndarray, sums: np.ndarray
+    stft: np.ndarray,
+    scale: float,
+    most: np.ndarray,
+    taps: np.ndarray,
+    loading: float,
+    held: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """Add the frames to the sums for the ``most`` taps, filter them by at most ``allowed``, and hold the newest."""
+    """Add the frames to the sums for the ``most`` taps, filter them by ``taps``, and hold the newest."""
     count, frames, lead = stft.shape[1], stft.shape[3], DELAY + most[0]
     channels, x, weights = real_lanes(count, 2, frames), complex_lanes(lead + frames, count), real_lanes(frames)
     system = complex_lanes(count * most[0], count * (most[0] + 1))
     summed = used = _places(count, 0)
     for tile in range(len(held)):
         first = tile * LANES
-        full, size = count * most[first], count * min(most[first], allowed)
+        full, size = count * most[first], count * taps[first]
         if len(summed) != full + count:
-            summed, used = _places(count, most[first]), _places(count, size // count)
+            summed, used = _places(count, most[first]), _places(count, taps[first])
         load(stft, first, channels)
         _interleave(channels, x[lead:])
         _exchange(x, as_complex_lanes(held[tile], lead, count))

@@ -45,7 +45,7 @@ class GivenTarget:
                 if method.needs.listener is None or not plan.given:
                     return True
                 piece = aim(scene.block, plan.spans[0], method.framing).run(method)
-                if self._speaks_in(plan, scene, piece.band_powers()):
+                if _holds_speech(piece.band_powers(), scene.presence):
                     return True
         return False
 
@@ -53,11 +53,15 @@ class GivenTarget:
         located, presence = targets.is_heard(self.planner.target, scene), scene.presence
         if self.method.needs.listener is None:
             return located
-        passed = detect_in_output(output, presence)
         if located:
-            return int(np.count_nonzero(passed.speaking)) >= _CONFIRMS
+            return _holds_speech(output, presence)
+        passed = detect_in_output(output, presence)
         source = others.source_of_output(scene, passed) if _is_a_hidden_voice(passed, presence) else None
         return source is not None and not others.is_elsewhere(scene, source, plan.spans)
+
+
+def _holds_speech(output: np.ndarray, heard: Presence) -> bool:
+    return int(np.count_nonzero(detect_in_output(output, heard).speaking)) >= _CONFIRMS
 
 
 def _is_a_hidden_voice(passed: Presence, heard: Presence) -> bool:
