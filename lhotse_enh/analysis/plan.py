@@ -29,6 +29,7 @@ class Span:
     margin: int = MARGIN  # the context that a method hears on either side
     guided: bool = False  # delays will not do, so the engine steers by a spatial class for each speaker
     guess: str | None = None  # why this may be somebody else than the speaker
+    stated: np.ndarray | None = None  # the delays that the user gave, if ``delays`` are a correction of them
 
 
 @dataclass(frozen=True)

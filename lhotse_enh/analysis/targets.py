@@ -38,7 +38,7 @@ def aim(
     sides: dict[tuple[int, ...], np.ndarray],
 ) -> Span:
     """The span of a whole block. ``sides`` remembers each array's talker on the side, who may be silent for now."""
-    block, track = scene.block, None
+    block, track, stated = scene.block, None, None
     delays = given_delays(target, block.repair)
     if isinstance(target, str) and target in SIDES:
         talkers = scene.talkers
@@ -48,11 +48,12 @@ def aim(
         places = talkers.near(delays)
         track = talkers.track(places[places[:, -1] * delays[-1] >= delays[-1] ** 2 / 2], wary=True)
     elif needs.exact_direction:
-        delays = _corrected(delays, scene.talkers)
+        if _is_a_little_off(delays, scene.talkers):
+            stated, delays = delays, scene.talkers.delays[0]
         track = scene.talkers.track(delays[None], wary=True)
     interferer = scene.talkers.interferer_of(delays) if needs.interferer or target in ("first", "last") else None
     silent = _only_others(scene.talkers, delays, block.origin) if needs.silences else ()
-    return Span(block.origin, block.end, delays, interferer, silent=silent, track=track)
+    return Span(block.origin, block.end, delays, interferer, silent=silent, track=track, stated=stated)
 
 
 def is_heard(target: str | Sequence[float], scene: Scene) -> bool:
@@ -86,10 +87,10 @@ def _towards_side(side: str, talkers: Talkers) -> np.ndarray:
     return talkers.delays[rest[0]] if len(rest) else -talkers.delays[0]
 
 
-def _corrected(given: np.ndarray, talkers: Talkers) -> np.ndarray:
-    """The main talker's direction, if it is a little off ``given`` and nobody else is as near to that."""
+def _is_a_little_off(given: np.ndarray, talkers: Talkers) -> bool:
+    """Whether the main talker's direction is near ``given`` but not the same, and nobody else's is as near."""
     main, *others = (same_place(each, given, ONE_TALKER) for each in talkers.delays)
-    return talkers.delays[0] if main and not any(others) and not same_place(talkers.delays[0], given, 0.8) else given
+    return main and not any(others) and not same_place(talkers.delays[0], given, 0.8)
 
 
 def _only_others(talkers: Talkers, delays: np.ndarray, origin: int) -> tuple[Stretch, ...]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lhotse_enh.analysis import others
-from lhotse_enh.analysis.plan import Plan, Span, same_place
+from lhotse_enh.analysis.plan import SAME_PLACE, Plan, Span, distance, same_place
 from lhotse_enh.analysis.presence import SPEECH_BANDS
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.audio.block import FRAME
@@ -82,13 +82,25 @@ class Guarantee:
                 if found := remedy(frames, span):
                     self._try(*found, frames)
 
+    def misses(self, direction: np.ndarray) -> bool:
+        """Whether a syllable is missing that comes from there rather than from where the plan aims."""
+        for frames, span in self._missing(self.kept()):
+            if (source := others.source_of(self.scene, frames, self.output)) is None:
+                continue
+            if distance(source, direction) < min(SAME_PLACE, float(distance(source, span.delays))):
+                return True
+        return False
+
+    def _missing(self, kept: np.ndarray) -> list[tuple[np.ndarray, Span]]:
+        """Each stretch of speech that is missing and not accounted for: its frames, and a span around them."""
+        lost = self.speech & ~kept & ~self._accounted
+        stretches = _lost_stretches(lost, kept)
+        return [(lost & inside(np.arange(len(lost)), [each]), self._widened(each, kept)) for each in stretches]
+
     def _losses(self) -> list[tuple[np.ndarray, Span]]:
         """Each stretch of wanted speech that is missing: its frames, and a span to bring them back."""
-        kept = self.kept()
-        lost = self.speech & ~kept & ~self._accounted
-        losses = []
-        for start, stop in _lost_stretches(lost, kept):
-            frames, span = lost & inside(np.arange(len(lost)), [(start, stop)]), self._widened((start, stop), kept)
+        kept, losses = self.kept(), []
+        for frames, span in self._missing(kept):
             planned = [each for each in self.plan.spans if each.start < span.stop and each.stop > span.start]
             findable = len(self.plan.microphones.rows) > 1 and not self._shared[frames].any()
             source = others.source_of(self.scene, frames, self.output) if findable else None

@@ -63,8 +63,8 @@ def _run(planner: Planner, stretches: Iterable[Planned], method: Method, record:
     for stretch in stretches:
         (lead, scene), pieces, output = stretch[0], list[Piece](), None
         for plan, each in stretch:
-            planned, shares = zip(*(_run_span(plan, each, span, method, record) for span in plan.spans), strict=True)
-            guarantee = Guarantee(plan, each, method, list(planned), target)
+            guarantee, share = _run_plan(plan, each, method, target, record)
+            aimed = replace(plan, spans=tuple(piece.span for piece in guarantee.pieces))
             guarantee.enforce()
             own = [piece if piece.span.talker else _named(piece, planner) for piece in guarantee.pieces]
             if output is None:
@@ -74,19 +74,29 @@ def _run(planner: Planner, stretches: Iterable[Planned], method: Method, record:
                 own = [complement(piece, output / ratio) for piece in own]
                 pieces, output = pieces + own, output + ratio * sum(piece.band_powers() for piece in own)
             if record is not None:
-                _note_plan(
-                    record,
-                    replace(plan, spans=tuple(piece.span for piece in planned)),
-                    each,
-                    min(shares),
-                    len(stretch) > 1,
-                )
+                _note_plan(record, aimed, each, share, len(stretch) > 1)
                 _note_guarantee(record, guarantee)
         for row, reason in sorted(set(lead.left_out) - reported):
             logger.warning("Leaving out channel %d from %.1f s: %s.", row, lead.start / SAMPLING_RATE, reason)
         reported |= set(lead.left_out)
         assert output is not None
         yield Result(lead, scene, sorted(pieces, key=lambda piece: piece.span.start), output)
+
+
+def _run_plan(
+    plan: Plan, scene: Scene, method: Method, target: GivenTarget, record: Record | None
+) -> tuple[Guarantee, float]:
+    """The guarantee that watches its pieces, and the method's least share of one.
+
+    Two talkers who are close together show as one direction, to which a given target is then corrected. If that costs
+    the speech from the target itself, the correction is taken back.
+    """
+    pieces, shares = zip(*(_run_span(plan, scene, span, method, record) for span in plan.spans), strict=True)
+    guarantee, first = Guarantee(plan, scene, method, list(pieces), target), plan.spans[0]
+    if first.stated is not None and guarantee.misses(first.stated):
+        as_stated = replace(first, delays=first.stated, track=None, stated=None)
+        return _run_plan(replace(plan, spans=(as_stated,)), scene, method, target, record)
+    return guarantee, min(shares)
 
 
 def _run_span(plan: Plan, scene: Scene, span: Span, method: Method, record: Record | None) -> tuple[Piece, float]:

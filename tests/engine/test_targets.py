@@ -9,7 +9,7 @@ from lhotse_enh import DolphinFbank, FactorialFbank, InputError
 from lhotse_enh.audio.excerpt import Excerpt, Turn
 from lhotse_enh.engine.mixing import fade_together
 from lhotse_enh.engine.record import Record
-from tests.scenes import EXTRACTORS, RATE, desk, fidelity, gusts, hiss, level, noisy, voice
+from tests.scenes import EXTRACTORS, RATE, desk, enhanced, fidelity, gusts, hiss, level, noisy, voice
 
 each_method = pytest.mark.parametrize("extractor", EXTRACTORS.values(), ids=EXTRACTORS)
 
@@ -73,6 +73,16 @@ def test_a_talker_who_moves_or_sits_a_little_off_is_kept(extractor, target, path
     source, mixture = moving(*path)
     output = extractor.replace(target=target).enhance(mixture, RATE)
     assert min(fidelity(*pair) for pair in zip(np.split(output, 4), np.split(source, 4), strict=True)) > 6
+
+
+def test_a_louder_talker_close_by_does_not_draw_a_given_target_away():
+    small = desk(4, 0.04)
+    own = small.place(voice(0), 2)
+    mixture = own + 2 * small.place(voice(1), 0) + hiss(own.shape)
+    output, record = enhanced(EXTRACTORS["dolphin-net"].replace(target="front"), mixture)
+    assert [each["delays"] for each in record["directions"]] == [[0, 0, 0, 0]]
+    assert not record["fallbacks"]
+    assert fidelity(output, own[0]) > 10
 
 
 def test_auto_locks_to_speech_and_not_to_louder_noise():
