@@ -10,7 +10,7 @@ from lhotse_enh.nn.networks import NetworkSettings
 from recipes.common.report import PATH, recipe, table
 from recipes.common.stages import digest, stage
 from recipes.network import banks, corpora
-from recipes.network.modules import MaskNetwork, PresenceNetwork
+from recipes.network.modules import MaskNetwork, Network, PresenceNetwork
 from recipes.network.training import train
 
 PARTS = {
@@ -20,13 +20,29 @@ PARTS = {
 BATCH_SECONDS = {"cpu": 40, "cuda": 600}
 
 
+def _averaged[Kind: Network](kind: type[Kind], names: tuple[str, ...]) -> Kind:
+    """Small batches leave noise in each run's weights, and their mean has less."""
+    first, *others = networks = [kind.load(None if name == "bundled" else name) for name in names]
+    if any(other.settings != first.settings for other in others):
+        raise click.UsageError(f"{' and '.join(names)} differ in size, so they cannot be averaged. Give one of them.")
+    states = [each.state_dict() for each in networks]
+    first.load_state_dict({name: torch.stack([state[name] for state in states]).mean(0) for name in states[0]})
+    return first
+
+
 @recipe("network")
 @click.option("--speech", required=True, multiple=True, type=PATH, help="Clean speech: any INPUT. May be repeated.")
 @click.option("--noise", required=True, multiple=True, type=PATH, help="Noise: any INPUT. May be repeated.")
 @click.option("--part", type=click.Choice(list(PARTS)), default="network", show_default=True)
 @click.option("--live", is_flag=True, help="Train for a stream, and write WORK/live-PART.npz.")
-@click.option("--start", default="bundled", show_default=True, help="The first weights: bundled, new, or a file.")
-@click.option("--teacher", help="Learn from this network's output on whole mixtures: bundled, or a file.")
+@click.option(
+    "--start",
+    multiple=True,
+    default=["bundled"],
+    show_default=True,
+    help="The first weights: bundled, new, or a file. Several that stem from one training are averaged.",
+)
+@click.option("--teacher", multiple=True, help="Learn from its output on whole mixtures: bundled or a file, likewise.")
 @click.option("--runs", type=click.IntRange(1), default=1, show_default=True, help="Each on newly drawn data.")
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), default=60.0, show_default=True, help="Of one run.")
 @click.option("--rate", type=float, help="The first learning rate; it falls to 0.  [default: by --start and device]")
@@ -37,8 +53,8 @@ def main(
     noise: tuple[Path, ...],
     part: str,
     live: bool,
-    start: str,
-    teacher: str | None,
+    start: tuple[str, ...],
+    teacher: tuple[str, ...],
     runs: int,
     minutes: float,
     rate: float | None,
@@ -48,19 +64,20 @@ def main(
 ) -> list[str]:
     """Write WORK/PART.npz, for --model. A run that has finished is not done again."""
     kind, settings = PARTS[part]
-    master = MaskNetwork.load(None if teacher == "bundled" else teacher) if teacher else None
+    master = _averaged(MaskNetwork, teacher) if teacher else None
     device, jobs = "cuda" if torch.cuda.is_available() else "cpu", torch.get_num_threads()
     torch.manual_seed(0)
-    network = kind(settings) if start == "new" else kind.load(None if start == "bundled" else start)
+    new = start == ("new",)
+    network = kind(settings) if new else _averaged(kind, start)
     if master and (master.framing, master.settings.num_bands) != (network.framing, network.settings.num_bands):
         raise click.UsageError("--teacher needs --part network, and a network with the same frames and bands.")
-    rate = rate or (2e-3 if start == "new" else 1e-4 if device == "cpu" else 5e-4)
+    rate = rate or (2e-3 if new else 1e-4 if device == "cpu" else 5e-4)
     voices = [corpora.split(corpora.load(path, hours / len(speech), True), path) for path in speech]
     sounds = [corpora.split(corpora.load(path, hours / len(noise), False), path) for path in noise]
     heard = [audio for each in (*voices, *sounds) for audio in each.training]
     weights = (each.detach().numpy() for module in (network, master) if module for each in module.parameters())
     key, name, rows = digest(*heard, *weights, rate, clips, minutes, runs), f"live-{part}" if live else part, []
-    first_seed = 0 if start == "new" else int(key[:8], 16)  # earlier weights must not meet their mixtures again
+    first_seed = 0 if new else int(key[:8], 16)  # earlier weights must not meet their mixtures again
 
     def bank(side: int, size: int, seed: int) -> banks.Banks:
         noises = [audio for each in sounds for audio in each[side]]

@@ -25,6 +25,8 @@ from recipes.network.mixer import Batch
 from recipes.network.modules import MaskNetwork, PresenceNetwork, Stage
 
 _LOST_SPEECH = 2.5  # how much more it costs than noise that is left: large recognisers mind artefacts most
+_WAVEFORM = 0.06  # the weight of the waveform's distortion, which large recognisers mind too
+_FAINT = 0.02  # of the mixture's power: the least that errors are measured against
 _WITH_WPE = 0.9  # the share of the mixtures that are dereverberated, as by default
 
 
@@ -132,19 +134,32 @@ def mask_loss(
             taught, odds, _ = enhance(teacher, batch.mixture, False, batch.chances)
         target, mask = synthesise(taught), odds.sigmoid()
     heard, wanted = stft(audio, 512, 160), stft(target[:, : audio.shape[1]], 512, 160)
-    level = _power(wanted).mean((1, 2), keepdim=True) + 0.02
-    heard_power, wanted_power = _power(heard) / level + 1e-5, _power(wanted) / level + 1e-5
-    pool = _bands(257, 64, device)[0]
-    tilt = torch.linspace(0.7, 1.5, 64, device=device)[:, None]  # consonants are quiet and matter as much
+    bands, bins = _compressed_errors(heard, wanted)
+    prior = binary_cross_entropy_with_logits(first, mask, weights)
+    loss = (bands + bins + 1e-3).sqrt().mean() + _WAVEFORM * _log_distortion(heard, wanted).mean() + 0.1 * prior
+    return loss, bands.sqrt().mean()
+
+
+def _compressed_errors(heard: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Each mixture's error in band powers, and that in the bins' powers and phases, all to the power of 0.15."""
+    wanted_power = _power(wanted)
+    level = wanted_power.mean((1, 2), keepdim=True) + _FAINT
+    heard_power, wanted_power = _power(heard) / level + 1e-5, wanted_power / level + 1e-5
+    pool = _bands(heard.shape[1], 64, heard.device)[0]
+    tilt = torch.linspace(0.7, 1.5, 64, device=heard.device)[:, None]  # consonants are quiet and matter as much
     gap = tilt * ((pool @ heard_power) ** 0.15 - (pool @ wanted_power) ** 0.15)
     bands = (gap.square() * torch.where(gap < 0, _LOST_SPEECH, 1.0)).mean((1, 2))
     ours, theirs = (torch.exp(0.15 * each.log()) for each in (heard_power, wanted_power))
-    bins = (ours - theirs).square().mean((1, 2))
-    phases = (_power(heard * (ours * heard_power.rsqrt()) - wanted * (theirs * wanted_power.rsqrt())) / level).mean(
-        (1, 2)
-    )
-    prior = binary_cross_entropy_with_logits(first, mask, weights)
-    return (bands + 0.5 * bins + 0.15 * phases + 1e-3).sqrt().mean() + 0.1 * prior, bands.sqrt().mean()
+    products = (heard.real * wanted.real + heard.imag * wanted.imag) / level + 1e-5
+    cosines = products * (heard_power * wanted_power).rsqrt()
+    return bands, (0.65 * (ours - theirs).square() + 0.3 * ours * theirs * (1 - cosines)).mean((1, 2))
+
+
+def _log_distortion(heard: Tensor, wanted: Tensor) -> Tensor:
+    """The log of each mixture's error against its target in power, with pre-emphasis, and no credit past 20 dB."""
+    emphasis = torch.linspace(0.3, 4, heard.shape[1], device=heard.device)[:, None]
+    error, speech = ((emphasis * _power(each)).mean((1, 2)) for each in (heard - wanted, wanted))
+    return (error / (speech + _FAINT) + 0.01).log()
 
 
 def presence_loss(network: PresenceNetwork, batch: Batch, live: bool) -> tuple[Tensor, Tensor]:

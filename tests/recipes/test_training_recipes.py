@@ -74,6 +74,19 @@ def test_training_on_from_a_run_draws_other_mixtures(run, corpora, tmp_path, mon
     assert not first.speech.equal(second.speech) and held_out.speech.equal(held_out_again.speech)
 
 
+def test_several_first_weights_are_averaged(run, corpora, tmp_path):
+    kind, settings = PARTS["presence"]
+    other = kind(settings)
+    other.save(tmp_path / "other.npz")
+    arguments = *corpora, "--clips", 8, "--minutes", 1e-3, "--part", "presence", "--rate", 1e-9, "--start", "bundled"
+    run(network, *arguments, "--start", tmp_path / "other.npz")
+    for name, weight in kind.load(tmp_path / "presence.npz").state_dict().items():
+        assert weight.allclose((kind.load().state_dict()[name] + other.state_dict()[name]) / 2, atol=2e-3, rtol=2e-3)
+    kind(replace(settings, depth=1)).save(tmp_path / "small.npz")
+    with pytest.raises(AssertionError, match="differ in size"):
+        run(network, *arguments, "--start", tmp_path / "small.npz")
+
+
 @pytest.mark.parametrize("live", [(), ("--live",)])
 @pytest.mark.parametrize("part", ["network", "presence"])
 def test_training_from_random_weights_lowers_the_loss(run, corpora, tmp_path, monkeypatch, part, live):
