@@ -192,11 +192,13 @@ def mask_gains(logits: np.ndarray, floor: float, exponent: float) -> np.ndarray:
 
 
 @kernel
-def raise_gains(gains: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """``least + (1 - least) * gains`` in place, with a ``least`` for each frame."""
-    for row in range(len(gains)):
-        for t in range(len(least)):
-            gains[row, t] += least[t] * (f32(1) - gains[row, t])
+def raise_gains(gains: np.ndarray, least: np.ndarray, bands: Bands) -> np.ndarray:
+    """``least + (1 - least) * gains`` in place, for a bin map of gains and a band map of the ``least``."""
+    row = empty(gains.shape[1])
+    for index in range(len(gains)):
+        spread_row(least, bands, index, row)
+        for t in range(len(row)):
+            gains[index, t] += row[t] * (f32(1) - gains[index, t])
     return gains
 
 

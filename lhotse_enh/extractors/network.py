@@ -17,7 +17,8 @@ class DolphinNetFbankConfig(ArrayConfig):
     :param gain_floor: the least amplitude gain after the beamformer; 1 leaves only the beamformer.
     :param noise_floor: dB below the target's mean power; noise is not taken further down.
     :param dereverberate: remove late reverberation first.
-    :param speech_floor: the least gain while the target talks, if that is more than ``gain_floor``.
+    :param speech_floor: the least gain while the target talks, if that is more than ``gain_floor``. The model's
+        calibration moves it by band and frame.
     """
 
     gain_floor: float = 0.02

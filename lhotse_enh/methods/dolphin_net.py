@@ -2,10 +2,10 @@
 
 Late reverberation goes first. The network's first stage then guesses the target's mask, which is enough to fit
 location models to the recording and steer a beamformer. The second stage sees the result and sets the gains.
+Those are then calibrated for recognisers, or go into a second beam if there are enough microphones.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ from lhotse_enh.dsp import beamformer, dereverb, floors, maps, mpdr, spatial
 from lhotse_enh.dsp.compiled import f32
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.dsp.stft import Framing
-from lhotse_enh.methods import network_maps
+from lhotse_enh.methods import network_calibration, network_maps
 from lhotse_enh.methods.base import MEMORY, RULED_OUT, Estimate, Needs, Steered, Stream
+from lhotse_enh.nn import calibration
 from lhotse_enh.nn.networks import MaskNetwork
 from lhotse_enh.nn.stage import Past
 
@@ -40,6 +41,25 @@ class Beamformed(NamedTuple):
     gain: float  # brings the beam to the target's level at a microphone
 
 
+class Draft(NamedTuple):
+    """The gains as the two stages would set them."""
+
+    located: Beamformed
+    terms: tuple[np.ndarray, np.ndarray, np.ndarray]  # see final_terms
+    floors: np.ndarray  # (frames,) the least gain, as a share of the way from ``gain_floor`` to 1
+    features: np.ndarray  # the calibration's input, if it was asked for
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a stream has heard. A whole recording has a blank one."""
+
+    prior: Past | None = None
+    refine: Past | None = None
+    statistics: spatial.Statistics | None = None
+    means: RunningMean = field(default_factory=lambda: RunningMean(MEMORY))  # see kept_amplitudes
+
+
 @dataclass(frozen=True)
 class DolphinNet:
     network: MaskNetwork
@@ -60,40 +80,60 @@ class DolphinNet:
     def __call__(self, steered: Steered) -> Estimate:
         if self.dereverberate and steered.guide is None:
             dereverb.dereverberate(steered.stft, self.framing, steered.thorough)
-        return self._estimate(steered, (None, None), None).with_floor(self.noise_floor)
+        return self._estimate(steered, Memory()).with_floor(self.noise_floor)
 
     def stream(self, num_channels: int) -> Stream:
-        pasts, statistics = (Past(), Past()), spatial.new_statistics(self.framing.num_bins, num_channels)
-        power = RunningMean(MEMORY)
-        return lambda steered: self._estimate(steered, pasts, statistics).with_floor(self.noise_floor, power)
+        memory, power = self.memory(num_channels), RunningMean(MEMORY)
+        return lambda steered: self._estimate(steered, memory).with_floor(self.noise_floor, power)
 
-    def _estimate(
-        self, steered: Steered, pasts: Sequence[Past | None], statistics: spatial.Statistics | None
-    ) -> Estimate:
-        seen, summed = self.steered_maps(steered.stft)
-        (first,), state = self.network.prior(seen, pasts[0])
-        first[:, steered.silent] = RULED_OUT
-        beam, logits, seen, levels, gain = self.beamform(steered, summed, first, statistics)
-        second = self.network.refine(seen, pasts[1], state)[0]
-        network_maps.final_logits(np.concatenate(final_terms(first, second, levels), 1), beam, self._bands, logits)
+    def memory(self, num_channels: int) -> Memory:
+        """A new stream's."""
+        return Memory(Past(), Past(), spatial.new_statistics(self.framing.num_bins, num_channels))
+
+    def _estimate(self, steered: Steered, memory: Memory) -> Estimate:
+        draft = self.draft(steered, memory, calibrated := bool(self.network.calibration) and not steered.thorough)
+        beam, logits, _, levels, gain = draft.located
+        if calibrated:
+            corrections = calibration.corrections(draft.features, *self.network.calibration)
+            terms, least = network_calibration.corrected(draft.terms, draft.floors, levels, corrections)
+        else:
+            terms, least = (*draft.terms, np.zeros_like(levels)), np.tile(draft.floors, (len(levels), 1))
+        network_maps.final_logits(np.concatenate(terms, 1), beam, self._bands, logits)
+        least = self.gain_floor + (1 - self.gain_floor) * least
+        if not steered.thorough:
+            return Estimate(beam, maps.raise_gains(maps.mask_gains(logits, 0.0, 1.0), least, self._bands), level=gain)
         if steered.guide is not None:
             logits = _heeding(steered.guide, logits, beam)
-        least = self._floors(first + second[0], levels)
-        if steered.thorough:
-            beam = mpdr.beamform(steered.stft, beam, maps.mask_gains(logits, floors.GAIN, 1.0))
-            gains = np.maximum(maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT), least)
-        else:
-            gains = maps.raise_gains(maps.mask_gains(logits, 0.0, 1.0), least)
+        beam = mpdr.beamform(steered.stft, beam, maps.mask_gains(logits, floors.GAIN, 1.0))
+        gains = np.maximum(maps.mask_gains(logits, self.gain_floor, _THOROUGH_EXPONENT), least[0])
         return Estimate(beam, gains, level=gain)
 
-    def _floors(self, logits: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Each frame's least gain, from band log odds and log powers.
+    def draft(self, steered: Steered, memory: Memory, with_features: bool) -> Draft:
+        """Run both stages."""
+        seen, summed = self.steered_maps(steered.stft)
+        (first,), state = self.network.prior(seen, memory.prior)
+        first[:, steered.silent] = RULED_OUT
+        located = self.beamform(steered, summed, first, memory.statistics)
+        second = self.network.refine(located.maps, memory.refine, state)[0]
+        logits, levels, features = first + second[0], located.levels, np.empty(0, f32)
+        mask = maps.mask_gains(logits, 0.0, 1.0)
+        sums, means = network_maps.kept_amplitudes(mask, levels)
+        near = np.divide(*maps.smooth(sums, _NEAR))
+        if with_features:
+            shares, means = np.array([sums[0] / sums[1], near]), memory.means.add(means, len(near))
+            features = network_calibration.features(
+                logits, mask, second, located.maps, levels, shares, means, self._bands.widths
+            )
+        return Draft(located, final_terms(first, second, levels), self._floors(near), features)
+
+    def _floors(self, shares: np.ndarray) -> np.ndarray:
+        """From the target's share of the amplitude near each frame.
 
         Beside the target's speech, a hole costs a recogniser more than some noise. Where the network is sure that the
         target is silent there is nothing to spare, and another talker would be transcribed.
         """
-        kept, total = maps.smooth(network_maps.kept_amplitudes(logits, levels), _NEAR)
-        return np.interp(kept / total, _TALKING, (self.gain_floor, max(self.speech_floor, self.gain_floor))).astype(f32)
+        talking = max(self.speech_floor - self.gain_floor, 0) / max(1 - self.gain_floor, floors.WEIGHT)
+        return np.interp(shares, _TALKING, (0, talking)).astype(f32)
 
     @property
     def _bands(self) -> maps.Bands:

@@ -72,22 +72,39 @@ def beam_maps(
 
 @kernel
 def final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np.ndarray) -> None:
-    """Turn ``evidence`` into offset + weight * evidence + weight * log power, from three band maps side by side."""
-    rows = empty(3, beam.shape[2])
+    """Turn ``evidence`` into log odds, by four band maps side by side.
+
+    They are an offset, and the weights of the evidence, the log power, and the evidence less that of the frames beside.
+    """
+    frames = beam.shape[2]
+    rows, padded = empty(4, frames), empty(frames + 2)
     for index in range(len(beam)):
         spread_row(terms, bands, index, as_floats(rows))
-        for t in range(beam.shape[2]):
+        padded[0], padded[frames + 1] = evidence[index, 0], evidence[index, frames - 1]
+        for t in range(frames):
+            padded[t + 1] = evidence[index, t]
+        for t in range(frames):
             power = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
-            evidence[index, t] = rows[0, t] + rows[1, t] * evidence[index, t] + rows[2, t] * _log(power)
+            own = padded[t + 1]
+            contrast = own - f32(0.5) * (padded[t] + padded[t + 2])
+            evidence[index, t] = rows[0, t] + rows[1, t] * own + rows[2, t] * _log(power) + rows[3, t] * contrast
 
 
 @kernel
-def kept_amplitudes(logits: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """(2, frames): the sum of the bands' amplitudes under a mask and without, from its log odds and log powers."""
-    sums = zeros(2, logits.shape[1])
-    for band in range(len(logits)):
-        for t in range(logits.shape[1]):
+def kept_amplitudes(mask: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The amplitudes of bands with log powers ``levels``, under a mask and without it.
+
+    Returns their (2, frames) sums, and their (3, bands) means with that of the kept power.
+    """
+    bands, frames = mask.shape
+    sums, means = zeros(2, frames), empty(3, bands)
+    for band in range(bands):
+        kept = total = power = f32(0)
+        for t in range(frames):
             amplitude = compiled.exp(f32(0.5) * levels[band, t])
-            sums[0, t] += amplitude * compiled.sigmoid(logits[band, t])
+            masked = amplitude * mask[band, t]
+            sums[0, t] += masked
             sums[1, t] += amplitude
-    return sums
+            kept, total, power = kept + masked, total + amplitude, power + masked * masked
+        means[0, band], means[1, band], means[2, band] = kept / frames, total / frames, power / frames
+    return sums, means

@@ -1,7 +1,8 @@
 """The two networks and their file. ``recipes/network`` trains them.
 
 ``presence`` says where speech from anywhere dominates. ``network`` is dolphin-net's: its stage ``prior`` guesses
-the target's mask from the steered microphones, and ``refine`` sets the gains after beamforming.
+the target's mask from the steered microphones, and ``refine`` sets the gains after beamforming. Its file may
+also hold a calibration.
 """
 
 import math
@@ -13,6 +14,7 @@ import numpy as np
 
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.models import archive
+from lhotse_enh.nn import calibration
 from lhotse_enh.nn.stage import Stage
 
 
@@ -76,3 +78,5 @@ class MaskNetwork(Network):
         self.prior, self.refine = self._stage("prior"), self._stage("refine")
         self.trust = math.exp(self._take("log_trust"))  # the weight of the location evidence
         self.tradeoff = math.exp(self._take("log_tradeoff"))  # the beamformer's, of noise against distortion
+        calibrated = any(name in weights for name in calibration.SHAPES)
+        self.calibration = [self._take(name, *shape) for name, shape in calibration.SHAPES.items() if calibrated]

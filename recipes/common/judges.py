@@ -19,7 +19,7 @@ _WHISPER_BATCH, _SMALL_BATCH = 16, 8
 _WHISPER_LEVEL = 0.05
 _MIN_TOKENS, _TOKENS_A_SECOND = 56, 5  # where a decoding loop is cut off
 _SMALL_TOKENS = 140  # the same for a whole pack
-_PACK, _GAP = 28 * RATE, RATE // 4  # Whisper hears 30 s; the silence after each utterance in a pack
+_PACK, GAP = 28 * RATE, RATE // 4  # Whisper hears 30 s; the silence after each utterance in a pack
 _MIN_SAMPLES = 400  # one frame of wav2vec2
 
 
@@ -42,9 +42,19 @@ def _pretrained(name: str, network: str, text: str) -> tuple[Any, Any]:
     return model.to(precision()).eval(), getattr(transformers, text).from_pretrained(name)
 
 
+def wav2vec2_parts() -> tuple[Any, Any]:
+    """The model and its tokenizer."""
+    return _pretrained("facebook/wav2vec2-base-960h", "AutoModelForCTC", "AutoTokenizer")
+
+
+def whisper_small_parts() -> tuple[Any, Any]:
+    """The model and its processor."""
+    return _pretrained("openai/whisper-small", "AutoModelForSpeechSeq2Seq", "AutoProcessor")
+
+
 def wav2vec2(waves: Sequence[np.ndarray]) -> list[str]:
     """Trained on clean speech only."""
-    model, tokenizer = _pretrained("facebook/wav2vec2-base-960h", "AutoModelForCTC", "AutoTokenizer")
+    model, tokenizer = wav2vec2_parts()
     transcripts = []
     for wave in waves:
         standard = np.pad((wave - wave.mean()) / (wave.std() + 1e-7), (0, max(0, _MIN_SAMPLES - len(wave))))
@@ -59,9 +69,9 @@ def whisper(waves: Sequence[np.ndarray]) -> list[str]:
     model, processor = _pretrained("openai/whisper-tiny.en", "AutoModelForSpeechSeq2Seq", "AutoProcessor")
     transcripts = []
     for first in range(0, len(waves), _WHISPER_BATCH):
-        levelled = [_levelled(wave) for wave in waves[first : first + _WHISPER_BATCH]]
-        spectra = processor(levelled, sampling_rate=RATE, return_tensors="pt").input_features
-        limit = max(_MIN_TOKENS, _TOKENS_A_SECOND * max(map(len, levelled)) // RATE)
+        waves_at_level = [levelled(wave) for wave in waves[first : first + _WHISPER_BATCH]]
+        spectra = processor(waves_at_level, sampling_rate=RATE, return_tensors="pt").input_features
+        limit = max(_MIN_TOKENS, _TOKENS_A_SECOND * max(map(len, waves_at_level)) // RATE)
         with torch.inference_mode():
             tokens = model.generate(spectra.to(precision()), max_new_tokens=limit)
         transcripts.extend(processor.batch_decode(tokens, skip_special_tokens=True))
@@ -70,7 +80,7 @@ def whisper(waves: Sequence[np.ndarray]) -> list[str]:
 
 def whisper_small(waves: Sequence[np.ndarray]) -> list[str]:
     """Large enough that enhancement tends to harm it."""
-    model, processor = _pretrained("openai/whisper-small", "AutoModelForSpeechSeq2Seq", "AutoProcessor")
+    model, processor = whisper_small_parts()
     transcripts = []
     for first in range(0, len(waves), _SMALL_BATCH):
         spectra = processor(list(waves[first : first + _SMALL_BATCH]), sampling_rate=RATE, return_tensors="pt")
@@ -84,7 +94,7 @@ def packed(texts: Sequence[str], waves: Sequence[np.ndarray]) -> tuple[list[str]
     """Consecutive utterances at one level, joined up to 28 s, since Whisper takes as long for one as for 30 s."""
     said, joined = list[str](), list[np.ndarray]()
     for text, wave in zip(texts, waves, strict=True):
-        wave = np.pad(_levelled(wave), (0, _GAP))
+        wave = np.pad(levelled(wave), (0, GAP))
         if joined and len(joined[-1]) + len(wave) <= _PACK:
             said[-1], joined[-1] = f"{said[-1]} {text}", np.concatenate([joined[-1], wave])
         else:
@@ -93,7 +103,7 @@ def packed(texts: Sequence[str], waves: Sequence[np.ndarray]) -> tuple[list[str]
     return said, joined
 
 
-def _levelled(wave: np.ndarray) -> np.ndarray:
+def levelled[Wave: (np.ndarray, torch.Tensor)](wave: Wave) -> Wave:
     return _WHISPER_LEVEL * wave / (wave.std() + 1e-9)
 
 

@@ -47,6 +47,10 @@ def stft(audio: Tensor, length: int, shift: int) -> Tensor:
     return spectra.unflatten(0, audio.shape[:-1])
 
 
+def istft(spectra: Tensor, length: int, shift: int) -> Tensor:
+    return torch.istft(spectra, length, shift, window=_window(length, spectra.device))
+
+
 def _power(spectra: Tensor) -> Tensor:
     return spectra.real.square() + spectra.imag.square()
 
@@ -65,7 +69,7 @@ def _run(stage: Stage, maps: Tensor, state: Tensor | float, context: Context) ->
     return result.float(), state
 
 
-def _heard(method: DolphinNet, live: bool, audio: np.ndarray, chance: float) -> tuple[Steered, np.ndarray]:
+def as_heard(method: DolphinNet, live: bool, audio: np.ndarray, chance: float) -> tuple[Steered, np.ndarray]:
     """One mixture as the engine would hand it over, and the level that each frame had."""
     framing, count = method.framing, len(audio)
     frames = framing.steer(audio, np.zeros(count), framing.num_frames(audio.shape[1]) // STEP * STEP)
@@ -91,7 +95,7 @@ def enhance(network: MaskNetwork, mixtures: Tensor, live: bool, chances: Tensor)
         return method.beamform(steered, summed, first, statistics)
 
     method, context = DolphinNet(network, 0.0, None, True, 0.0), Past(STEP // STACK) if live else WHOLE
-    heard = _each(functools.partial(_heard, method, live), mixtures.cpu().numpy(), chances.tolist())
+    heard = _each(functools.partial(as_heard, method, live), mixtures.cpu().numpy(), chances.tolist())
     steered, levels = [each for each, _ in heard], stacked(each for _, each in heard)[:, None]
     inputs, sums = zip(*_each(method.steered_maps, (each.stft for each in steered)), strict=True)
     first, state = _run(network.prior, stacked(inputs), 0.0, context)
@@ -123,16 +127,13 @@ def mask_loss(
     """
     framing, device = (network.framing.length, network.framing.shift), batch.mixture.device
     enhanced, first, summed = enhance(network, batch.mixture, live, batch.chances)
-    synthesise = functools.partial(
-        torch.istft, n_fft=framing[0], hop_length=framing[1], window=_window(framing[0], device)
-    )
-    audio, target = synthesise(enhanced), batch.target
+    audio, target = istft(enhanced, *framing), batch.target
     spectra = stft(target, *framing)[..., : first.shape[-1]]
     mask, weights = _true_mask(spectra, summed - spectra, _bands(spectra.shape[1], first.shape[1], device)[0])
     if teacher is not None:
         with torch.no_grad():
             taught, odds, _ = enhance(teacher, batch.mixture, False, batch.chances)
-        target, mask = synthesise(taught), odds.sigmoid()
+        target, mask = istft(taught, *framing), odds.sigmoid()
     heard, wanted = stft(audio, 512, 160), stft(target[:, : audio.shape[1]], 512, 160)
     bands, bins = _compressed_errors(heard, wanted)
     prior = binary_cross_entropy_with_logits(first, mask, weights)

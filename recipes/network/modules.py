@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.models import archive
-from lhotse_enh.nn import networks
+from lhotse_enh.nn import calibration, networks
 from lhotse_enh.nn.networks import NetworkSettings
 from lhotse_enh.nn.stage import STACK, reach_of
 from recipes.network.context import WHOLE, Context
@@ -78,10 +78,11 @@ class Network(nn.Module):
 
     @classmethod
     def load(cls, path: str | Path | None = None) -> Self:
-        """Read a file, or the bundled weights."""
+        """Read a file, or the bundled weights, without the calibration, which fits only the weights as they are."""
         with archive.read(path, cls.product.kind) as (header, weights):
             network = cls(NetworkSettings(**header))
-            network.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
+            stages = weights.keys() - calibration.SHAPES.keys()
+            network.load_state_dict({name: torch.from_numpy(weights[name]) for name in stages})
         return network
 
 

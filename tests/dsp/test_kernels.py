@@ -53,9 +53,9 @@ def test_smoothing_logs_and_raised_gains(frames, reach):
     wanted = [values[:, max(t - reach, 0) : t + reach + 1].sum(1) for t in range(frames)]
     np.testing.assert_allclose(maps.smooth(values, reach).T, wanted, rtol=1e-5)
     np.testing.assert_allclose(maps.log(values, 2.0, 1.0), 2 * np.log(values + floors.POWER) + 1, atol=1e-4)
-    np.testing.assert_allclose(
-        maps.raise_gains(values.copy(), values[0]), 1 - (1 - values) * (1 - values[0]), atol=1e-6
-    )
+    gains = np.random.default_rng(reach).random((17, frames), f32)
+    wanted = 1 - (1 - gains) * (1 - mel.spreading(17, 3) @ values)
+    np.testing.assert_allclose(maps.raise_gains(gains, values, maps.mel_bands(17, 3)), wanted, atol=1e-6)
 
 
 def test_elementary_functions():

@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,9 @@ from lhotse_enh.dsp import maps, mel
 from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.stft import Framing
 from lhotse_enh.methods.base import Steered
+from lhotse_enh.methods.dolphin_net import DolphinNet
 from lhotse_enh.methods.factorial import aliasing, zelinski
+from lhotse_enh.nn import networks
 from recipes.network import losses
 from recipes.network.modules import MaskNetwork
 from tests.reference import equations
@@ -49,7 +50,8 @@ def test_a_lone_talker_is_left_alone(name):
 @pytest.mark.parametrize("live", [False, True])
 @pytest.mark.parametrize("count", [2, 5])
 def test_what_is_trained_is_what_runs(count, live):
-    method = replace(DolphinNetFbank().method(), gain_floor=0, noise_floor=None, speech_floor=0)
+    method = DolphinNet(networks.MaskNetwork.load(), 0.0, None, True, 0.0)
+    method.network.calibration = []
     mixture = noisy(count)[0][:, : 123 * 512] / noisy(count)[0].std()
     stft = method.framing.steer(mixture, np.zeros(count))
     steps = [np.ascontiguousarray(each) for each in np.split(stft, 31 if live else 1, 3)]

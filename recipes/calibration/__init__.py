@@ -1,0 +1,1 @@
+"""dolphin-net's calibration, trained through two recognisers."""

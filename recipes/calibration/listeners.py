@@ -1,0 +1,53 @@
+"""Losses through the two judges, against what each makes of the target alone. No transcripts are needed."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recipes.common import judges
+
+PACK, LENGTH = 5, 90112  # so many mixtures of so many samples fill Whisper's 30 s
+_LAYERS = slice(3, 10, 2)  # of wav2vec2. Its CTC loss has gradients so wild that a hundred mixtures do not agree
+_CLOSE_ENOUGH = 0.05  # in cosine distance
+_PROMPT = 4  # tokens
+_DYNAMIC_RANGE = 8  # decades of Whisper's input
+
+
+def wav2vec2_loss(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
+    """The mean log of the cosine distance between its hidden states for each pair of waveforms."""
+    model = judges.wav2vec2_parts()[0].requires_grad_(False)
+
+    def states(wave: Tensor) -> Tensor:
+        standard = functional.layer_norm(wave, wave.shape)[None].to(model.dtype)
+        return torch.stack(model(standard, output_hidden_states=True).hidden_states[_LAYERS]).float()
+
+    cosines = [torch.cosine_similarity(*map(states, pair), -1).mean() for pair in zip(outputs, targets, strict=True)]
+    return (1 + _CLOSE_ENOUGH - torch.stack(cosines)).log().mean()
+
+
+def whisper_loss(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
+    """How far its guess at each next token diverges, for a pack of waveforms.
+
+    The tokens are wav2vec2's reading of the targets, which is quick, and need not be right.
+    """
+    model, processor = judges.whisper_small_parts()
+    model.requires_grad_(False)
+    front, tokenizer = processor.feature_extractor, processor.tokenizer
+    tokenizer.set_prefix_tokens(language="en", task="transcribe", predict_timestamps=False)
+    text = "".join(f" {each.capitalize()}." for each in judges.wav2vec2([each.numpy() for each in targets]))
+    tokens = torch.tensor([tokenizer(text).input_ids[:-1]])
+
+    def guesses(waves: Sequence[Tensor]) -> Tensor:
+        pack = torch.cat([functional.pad(judges.levelled(wave), (0, judges.GAP)) for wave in waves])
+        pack, window = functional.pad(pack, (0, front.n_samples - len(pack))), torch.hann_window(front.n_fft)
+        spectra = torch.stft(pack, front.n_fft, front.hop_length, window=window, return_complex=True)[:, :-1]
+        powers = torch.tensor(front.mel_filters.T).float() @ torch.view_as_real(spectra).square().sum(-1)
+        levels = powers.clamp(min=1e-10).log10()
+        levels = levels.maximum(levels.max().detach() - _DYNAMIC_RANGE) / 4 + 1
+        logits = model(levels[None].to(model.dtype), decoder_input_ids=tokens, use_cache=False).logits
+        return logits[0, _PROMPT - 1 :].float().log_softmax(-1)
+
+    divergences = functional.kl_div(guesses(outputs), guesses(targets), reduction="none", log_target=True).sum(1)
+    return divergences.clamp(min=0).log1p().mean()
