@@ -1,6 +1,5 @@
 """Calibrate dolphin-net's gains for recognisers."""
 
-import shutil
 from pathlib import Path
 
 import click
@@ -16,10 +15,17 @@ from recipes.common.stages import digest, stage
 from recipes.network import banks, corpora
 
 
+def _write(path: Path, network: Path, calibration: dict[str, np.ndarray]) -> None:
+    with archive.read(network, "network") as (settings, arrays):
+        halves = {name: each.astype(np.float16) for name, each in (arrays | calibration).items()}
+    archive.write(path, "network", settings, halves)
+
+
 @recipe("calibration")
 @click.option("--speech", required=True, multiple=True, type=PATH, help="Clean speech: any INPUT. May be repeated.")
 @click.option("--noise", required=True, multiple=True, type=PATH, help="Noise: any INPUT. May be repeated.")
 @click.option("--model", type=PATH, help="The network, whose calibration is trained on if it has one [bundled].")
+@click.option("--also", type=PATH, help="A network trained on from that one; WORK/also.npz gets the same calibration.")
 @click.option("--live", is_flag=True, help="Calibrate for a stream, and write WORK/live-calibrated.npz.")
 @click.option("--steps", type=click.IntRange(1), default=110, show_default=True, help="Of five mixtures each.")
 @click.option("--rate", type=float, default=0.012, show_default=True, help="The first learning rate; it falls to 0.")
@@ -30,6 +36,7 @@ def main(
     speech: tuple[Path, ...],
     noise: tuple[Path, ...],
     model: Path | None,
+    also: Path | None,
     live: bool,
     steps: int,
     rate: float,
@@ -50,12 +57,13 @@ def main(
         torch.manual_seed(seed := int(key[:8], 16))
         data = banks.build(voices, sounds, clips, seed, torch.get_num_threads(), "cpu")
         calibration = dict(zip(SHAPES, train(method, live, data, steps, rate, weight), strict=True))
-        with archive.read(model, "network") as (settings, arrays):
-            halves = {name: each.astype(np.float16) for name, each in (arrays | calibration).items()}
-        archive.write(folder / "weights.npz", "network", settings, halves)
+        np.savez(folder / "calibration.npz", **calibration)
 
     folder, _ = stage(work / "calibration", f"{prefix}calibrated", key, go)
-    shutil.copy(folder / "weights.npz", work / f"{prefix}calibrated.npz")
+    with np.load(folder / "calibration.npz") as calibration:
+        _write(work / f"{prefix}calibrated.npz", model, dict(calibration))
+        if also:
+            _write(work / "also.npz", also, dict(calibration))
     return ["Calibration", f"`{prefix}calibrated.npz` is `{model.name}` after {steps} steps."]
 
 

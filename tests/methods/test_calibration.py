@@ -15,7 +15,7 @@ from lhotse_enh.models import archive
 from lhotse_enh.nn.calibration import SHAPES
 from lhotse_enh.nn.networks import MaskNetwork
 from recipes.calibration import gains
-from tests.scenes import RATE, noisy
+from tests.scenes import RATE, desk, hiss, noisy, voice
 
 quick = settings(max_examples=20, deadline=None, derandomize=True)
 f32 = np.float32
@@ -104,3 +104,16 @@ def test_a_part_of_a_calibration_is_refused(tmp_path):
     path = saved(tmp_path / "part.npz", {"calibration.head": np.zeros(SHAPES["calibration.head"], f32)})
     with pytest.raises(InputError, match=r"part.npz.*calibration.units"):
         MaskNetwork.load(path)
+
+
+def test_noise_is_left_under_speech_and_not_in_long_pauses(tmp_path):
+    clean = desk().place(voice(0), 2, 0, 7)
+    mixture, during, after = clean + hiss(clean.shape, 0.02), slice(RATE, 3 * RATE), slice(5 * RATE, None)
+
+    def added(model):
+        extractor = DolphinNetFbank().replace(target="front", noise_floor=None, model=model)
+        return np.subtract(*(extractor.replace(speech_floor=floor).enhance(mixture, RATE) for floor in (0.2, 0)))
+
+    plain, calibrated = added(saved(tmp_path / "plain.npz", {})), added(None)
+    assert plain[during].std() > 0.001
+    assert all(each[after].std() < 0.2 * each[during].std() for each in (plain, calibrated))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from lhotse_enh import DolphinNetFbank, make_extractor
+from lhotse_enh import make_extractor
 from lhotse_enh.dsp import maps, mel
 from lhotse_enh.dsp.conditioning import Conditioner
 from lhotse_enh.dsp.stft import Framing
@@ -85,14 +85,3 @@ def test_bands_that_the_audio_lacks_are_left_out():
     assert maps.bands_in_use(powers) == 40
     powers[30:] = 1e-8
     assert maps.bands_in_use(powers) == 29
-
-
-def test_noise_is_left_under_speech_and_not_in_long_pauses():
-    clean = desk().place(voice(0), 2, 0, 7)
-    mixture = clean + hiss(clean.shape, 0.02)
-    gentle, hard = (
-        DolphinNetFbank().replace(target="front", speech_floor=floor, noise_floor=None).enhance(mixture, RATE)
-        for floor in (0.2, 0)
-    )
-    added, during, after = gentle - hard, slice(RATE, 3 * RATE), slice(5 * RATE, None)
-    assert added[during].std() > 0.001 and added[after].std() < 0.2 * added[during].std()

@@ -85,6 +85,12 @@ def test_only_the_calibration_is_trained(whisper, calibrate, tmp_path, prefix):
         assert {name for name in after if not np.array_equal(after[name], before.get(name))} == set(SHAPES)
 
 
+def test_a_second_network_gets_the_same_calibration(whisper, calibrate, tmp_path):
+    calibrate("--steps", 1, "--also", live := archive.BUNDLED / "live-network.npz")
+    with np.load(tmp_path / "calibrated.npz") as first, np.load(tmp_path / "also.npz") as also, np.load(live) as own:
+        assert all(np.array_equal(also[name], (first if name in SHAPES else own)[name]) for name in own)
+
+
 def test_it_learns_what_the_judges_want(calibrate, tmp_path, monkeypatch):
     for name in ("whisper_loss", "wav2vec2_loss"):
         monkeypatch.setattr(listeners, name, lambda outputs, _: -torch.stack(outputs).abs().mean())
