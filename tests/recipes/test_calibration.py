@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from click.testing import CliRunner
 
 from lhotse_enh import DolphinNetFbank
 from lhotse_enh.models import archive
@@ -14,7 +13,6 @@ from lhotse_enh.nn.calibration import SHAPES
 from recipes.calibration import listeners
 from recipes.calibration.__main__ import main
 from recipes.common import judges
-from tests.corpora import save
 from tests.scenes import RATE, gusts, noisy, voice
 
 
@@ -45,18 +43,8 @@ def whisper(monkeypatch):
 
 
 @pytest.fixture
-def calibrate(tmp_path):
-    for n in range(2):
-        save(tmp_path / "speech" / f"{n}-a.wav", voice(n))
-        save(tmp_path / "noise" / f"{n}.wav", gusts(seed=n))
-
-    def call(*options):
-        data = "--speech", tmp_path / "speech", "--noise", tmp_path / "noise", "--clips", 8
-        arguments = *data, *options, "--work", tmp_path, "--results", tmp_path / "RESULTS.md"
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-
-    return call
+def calibrate(run, corpora):
+    return lambda *options: run(main, *corpora, "--clips", 8, *options)
 
 
 def test_whisper_hears_what_its_own_front_end_gives(whisper):

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 from lhotse_enh import make_extractor
 from lhotse_enh.kaldi import read_diag_gmm
@@ -17,27 +16,8 @@ from recipes.network.__main__ import BATCH_SECONDS, PARTS
 from recipes.network.__main__ import main as network
 from recipes.speed import first_command, interfaces
 from recipes.speed.__main__ import main as speed
-from tests.corpora import require, save
-from tests.scenes import RATE, fidelity, gusts, noisy, voice
-
-
-@pytest.fixture
-def run(tmp_path):
-    def call(recipe, *arguments):
-        arguments = [*arguments, "--work", tmp_path, "--results", tmp_path / "RESULTS.md"]
-        result = CliRunner().invoke(recipe, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result
-
-    return call
-
-
-@pytest.fixture
-def corpora(tmp_path):
-    for n in range(2):
-        save(tmp_path / "speech" / f"{n}-a.wav", voice(n))
-        save(tmp_path / "noise" / f"{n}.wav", gusts(seed=n))
-    return "--speech", tmp_path / "speech", "--noise", tmp_path / "noise"
+from tests.corpora import require
+from tests.scenes import RATE, fidelity, noisy
 
 
 def removes_noise(model):
