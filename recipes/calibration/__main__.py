@@ -9,6 +9,7 @@ import torch
 from lhotse_enh import DolphinNetFbank, DolphinNetFbankConfig
 from lhotse_enh.models import archive
 from lhotse_enh.nn.calibration import SHAPES
+from lhotse_enh.nn.networks import MaskNetwork
 from recipes.calibration.training import train
 from recipes.common.report import PATH, recipe
 from recipes.common.stages import digest, stage
@@ -22,20 +23,20 @@ def _write(path: Path, network: Path, calibration: dict[str, np.ndarray]) -> Non
 
 
 @recipe("calibration")
-@click.option("--speech", required=True, multiple=True, type=PATH, help="Clean speech: any INPUT. May be repeated.")
-@click.option("--noise", required=True, multiple=True, type=PATH, help="Noise: any INPUT. May be repeated.")
+@corpora.options
 @click.option("--model", type=PATH, help="The network, whose calibration is trained on if it has one [bundled].")
+@click.option("--new", is_flag=True, help="Start from a calibration that changes nothing, even if it has one.")
 @click.option("--also", type=PATH, help="A network trained on from that one; WORK/also.npz gets the same calibration.")
 @click.option("--live", is_flag=True, help="Calibrate for a stream, and write WORK/live-calibrated.npz.")
 @click.option("--steps", type=click.IntRange(1), default=110, show_default=True, help="Of five mixtures each.")
 @click.option("--rate", type=float, default=0.012, show_default=True, help="The first learning rate; it falls to 0.")
 @click.option("--wav2vec2", "weight", type=click.FloatRange(0), default=0.5, show_default=True, help="Whisper's is 1.")
 @click.option("--clips", type=click.IntRange(8), default=1000, show_default=True, help="Of speech; 0.7 MB each.")
-@click.option("--hours", type=click.FloatRange(0), default=20.0, show_default=True, help="The most audio to load.")
 def main(
     speech: tuple[Path, ...],
     noise: tuple[Path, ...],
     model: Path | None,
+    new: bool,
     also: Path | None,
     live: bool,
     steps: int,
@@ -49,15 +50,17 @@ def main(
     prefix = "live-" if live else ""
     model = model or archive.BUNDLED / f"{prefix}network.npz"
     method = DolphinNetFbank(DolphinNetFbankConfig(model=str(model))).method()
-    voices = [corpora.split(corpora.load(path, hours / len(speech), True), path).training for path in speech]
-    sounds = [each for path in noise for each in corpora.split(corpora.load(path, hours / len(noise), False), path)[0]]
-    key = digest(model, *(audio for each in (*voices, sounds) for audio in each), steps, rate, weight, clips)
+    if also:
+        MaskNetwork.load(also)  # a wrong file must not show only after the training
+    voices = [each.training for each in corpora.splits(speech, hours, True)]
+    sounds = [audio for each in corpora.splits(noise, hours, False) for audio in each.training]
+    key = digest(model, *(audio for each in (*voices, sounds) for audio in each), new, steps, rate, weight, clips)
 
     def go(folder: Path) -> None:
         torch.manual_seed(seed := int(key[:8], 16))
         data = banks.build(voices, sounds, clips, seed, torch.get_num_threads(), "cpu")
-        calibration = dict(zip(SHAPES, train(method, live, data, steps, rate, weight), strict=True))
-        np.savez(folder / "calibration.npz", **calibration)
+        weights = train(method, [] if new else method.network.calibration, live, data, steps, rate, weight)
+        np.savez(folder / "calibration.npz", **dict(zip(SHAPES, weights, strict=True)))
 
     folder, _ = stage(work / "calibration", f"{prefix}calibrated", key, go)
     with np.load(folder / "calibration.npz") as calibration:

@@ -1,6 +1,7 @@
 """Losses through the two judges, against what each makes of the target alone. No transcripts are needed."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,19 +16,29 @@ _PROMPT = 4  # tokens
 _DYNAMIC_RANGE = 8  # decades of Whisper's input
 
 
-def wav2vec2_loss(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
-    """The mean log of the cosine distance between its hidden states for each pair of waveforms."""
-    model = judges.wav2vec2_parts()[0].requires_grad_(False)
+class Heard(NamedTuple):
+    """A waveform, and what wav2vec2 makes of it."""
 
-    def states(wave: Tensor) -> Tensor:
-        standard = functional.layer_norm(wave, wave.shape)[None].to(model.dtype)
-        return torch.stack(model(standard, output_hidden_states=True).hidden_states[_LAYERS]).float()
+    wave: Tensor
+    states: Tensor
+    text: str
 
-    cosines = [torch.cosine_similarity(*map(states, pair), -1).mean() for pair in zip(outputs, targets, strict=True)]
+
+def hear(wave: Tensor) -> Heard:
+    model, tokenizer = judges.wav2vec2_parts()
+    standard = functional.layer_norm(wave, wave.shape)[None].to(model.dtype)
+    result = model.requires_grad_(False)(standard, output_hidden_states=True)
+    return Heard(wave, torch.stack(result.hidden_states[_LAYERS]).float(), tokenizer.decode(result.logits[0].argmax(1)))
+
+
+def wav2vec2_loss(outputs: Sequence[Tensor], targets: Sequence[Heard]) -> Tensor:
+    """The mean log of the cosine distance between its hidden states for each output and its target."""
+    pairs = zip(map(hear, outputs), targets, strict=True)
+    cosines = [torch.cosine_similarity(output.states, target.states, -1).mean() for output, target in pairs]
     return (1 + _CLOSE_ENOUGH - torch.stack(cosines)).log().mean()
 
 
-def whisper_loss(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
+def whisper_loss(outputs: Sequence[Tensor], targets: Sequence[Heard]) -> Tensor:
     """How far its guess at each next token diverges, for a pack of waveforms.
 
     The tokens are wav2vec2's reading of the targets, which is quick, and need not be right.
@@ -36,7 +47,7 @@ def whisper_loss(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor
     model.requires_grad_(False)
     front, tokenizer = processor.feature_extractor, processor.tokenizer
     tokenizer.set_prefix_tokens(language="en", task="transcribe", predict_timestamps=False)
-    text = "".join(f" {each.capitalize()}." for each in judges.wav2vec2([each.numpy() for each in targets]))
+    text = "".join(f" {each.text.capitalize()}." for each in targets)
     tokens = torch.tensor([tokenizer(text).input_ids[:-1]])
 
     def guesses(waves: Sequence[Tensor]) -> Tensor:
@@ -49,5 +60,6 @@ def whisper_loss(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor
         logits = model(levels[None].to(model.dtype), decoder_input_ids=tokens, use_cache=False).logits
         return logits[0, _PROMPT - 1 :].float().log_softmax(-1)
 
-    divergences = functional.kl_div(guesses(outputs), guesses(targets), reduction="none", log_target=True).sum(1)
+    wanted = guesses([each.wave for each in targets])
+    divergences = functional.kl_div(guesses(outputs), wanted, reduction="none", log_target=True).sum(1)
     return divergences.clamp(min=0).log1p().mean()

@@ -10,6 +10,7 @@ from torch import Tensor
 from lhotse_enh.methods.dolphin_net import DolphinNet
 from lhotse_enh.nn.calibration import SHAPES
 from recipes.calibration import gains, listeners
+from recipes.calibration.listeners import Heard
 from recipes.network.banks import Banks
 from recipes.network.mixer import mix
 
@@ -21,10 +22,10 @@ _USUAL = 100  # the last so many gradients' median norm is the most that one cou
 
 
 class _Judge:
-    def __init__(self, loss_of: Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor], weights: list[Tensor]) -> None:
+    def __init__(self, loss_of: Callable[[Sequence[Tensor], Sequence[Heard]], Tensor], weights: list[Tensor]) -> None:
         self._loss_of, self._weights, self._norms = loss_of, weights, deque[float](maxlen=_USUAL)
 
-    def gradient(self, outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> tuple[Tensor, float]:
+    def gradient(self, outputs: Sequence[Tensor], targets: Sequence[Heard]) -> tuple[Tensor, float]:
         """The mean of the mixtures' clipped gradients, flat, and the loss."""
         leaves = [each.detach().requires_grad_() for each in outputs]
         loss, rows = self._loss_of(leaves, targets), []
@@ -36,10 +37,8 @@ class _Judge:
         return (torch.stack(rows) / norms.clamp(min=float(np.median(self._norms)) + 1e-20)).mean(0), loss.item()
 
 
-def _first_weights(method: DolphinNet) -> list[Tensor]:
-    """The network's own calibration, or one that changes nothing."""
-    if method.network.calibration:
-        return [torch.tensor(each) for each in method.network.calibration]
+def _idle_weights() -> list[Tensor]:
+    """A calibration that changes nothing."""
     units, *heads = SHAPES.values()
     return [0.15 * torch.randn(units), *map(torch.zeros, heads)]
 
@@ -53,19 +52,25 @@ def _draw(method: DolphinNet, banks: Banks, live: bool) -> tuple[gains.Drafted, 
 
 
 def train(
-    method: DolphinNet, live: bool, banks: Banks, steps: int, rate: float, wav2vec2_weight: float
+    method: DolphinNet,
+    first: list[np.ndarray],
+    live: bool,
+    banks: Banks,
+    steps: int,
+    rate: float,
+    wav2vec2_weight: float,
 ) -> list[np.ndarray]:
-    """The weights, in the order of ``SHAPES``, after ``steps`` packs of mixtures."""
-    weights = [each.requires_grad_() for each in _first_weights(method)]
+    """The weights, in the order of ``SHAPES``, after ``steps`` packs of mixtures. ``first`` may be empty."""
+    weights = [each.requires_grad_() for each in [*map(torch.tensor, first)] or _idle_weights()]
     optimiser = torch.optim.Adam(weights, rate, betas=(0.9, 0.99))
     whisper, wav2vec2 = _Judge(listeners.whisper_loss, weights), _Judge(listeners.wav2vec2_loss, weights)
     for step in range(steps):
         drafts, targets = zip(*(_draw(method, banks, live) for _ in range(listeners.PACK)), strict=True)
         outputs = [gains.waveform(method, draft, weights) for draft in drafts]
-        targets = tuple(target[: len(outputs[0])] for target in targets)
-        first, divergence = whisper.gradient(outputs, targets)
-        second, distance = wav2vec2.gradient(outputs[:_FOR_WAV2VEC2], targets[:_FOR_WAV2VEC2])
-        parts = (first + wav2vec2_weight * second).split([each.numel() for each in weights])
+        heard = [listeners.hear(target[: len(outputs[0])]) for target in targets]
+        by_whisper, divergence = whisper.gradient(outputs, heard)
+        by_wav2vec2, distance = wav2vec2.gradient(outputs[:_FOR_WAV2VEC2], heard[:_FOR_WAV2VEC2])
+        parts = (by_whisper + wav2vec2_weight * by_wav2vec2).split([each.numel() for each in weights])
         for weight, part in zip(weights, parts, strict=True):
             weight.grad = part.view_as(weight)
         optimiser.param_groups[0]["lr"] = rate * min(1, (step + 1) / _WARM_UP) * (1 - step / steps)

@@ -7,7 +7,7 @@ import click
 import torch
 
 from lhotse_enh.nn.networks import NetworkSettings
-from recipes.common.report import PATH, recipe, table
+from recipes.common.report import recipe, table
 from recipes.common.stages import digest, stage
 from recipes.network import banks, corpora
 from recipes.network.modules import MaskNetwork, Network, PresenceNetwork
@@ -31,8 +31,7 @@ def _averaged[Kind: Network](kind: type[Kind], names: tuple[str, ...]) -> Kind:
 
 
 @recipe("network")
-@click.option("--speech", required=True, multiple=True, type=PATH, help="Clean speech: any INPUT. May be repeated.")
-@click.option("--noise", required=True, multiple=True, type=PATH, help="Noise: any INPUT. May be repeated.")
+@corpora.options
 @click.option("--part", type=click.Choice(list(PARTS)), default="network", show_default=True)
 @click.option("--live", is_flag=True, help="Train for a stream, and write WORK/live-PART.npz.")
 @click.option(
@@ -47,7 +46,6 @@ def _averaged[Kind: Network](kind: type[Kind], names: tuple[str, ...]) -> Kind:
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), default=60.0, show_default=True, help="Of one run.")
 @click.option("--rate", type=float, help="The first learning rate; it falls to 0.  [default: by --start and device]")
 @click.option("--clips", type=click.IntRange(8), default=3000, show_default=True, help="Of speech a run; 0.7 MB each.")
-@click.option("--hours", type=click.FloatRange(0), default=20.0, show_default=True, help="The most audio to load.")
 def main(
     speech: tuple[Path, ...],
     noise: tuple[Path, ...],
@@ -72,8 +70,7 @@ def main(
     if master and (master.framing, master.settings.num_bands) != (network.framing, network.settings.num_bands):
         raise click.UsageError("--teacher needs --part network, and a network with the same frames and bands.")
     rate = rate or (2e-3 if new else 1e-4 if device == "cpu" else 5e-4)
-    voices = [corpora.split(corpora.load(path, hours / len(speech), True), path) for path in speech]
-    sounds = [corpora.split(corpora.load(path, hours / len(noise), False), path) for path in noise]
+    voices, sounds = corpora.splits(speech, hours, True), corpora.splits(noise, hours, False)
     heard = [audio for each in (*voices, *sounds) for audio in each.training]
     weights = (each.detach().numpy() for module in (network, master) if module for each in module.parameters())
     key, name, rows = digest(*heard, *weights, rate, clips, minutes, runs), f"live-{part}" if live else part, []

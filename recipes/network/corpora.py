@@ -2,16 +2,18 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import click
 import numpy as np
 import soxr
 from lhotse.cut import Cut
 
 from lhotse_enh import InputError, read_cuts
 from lhotse_enh.corpus import load_audio
+from recipes.common.report import PATH
 from recipes.network.noises import RATE
 
 _HELD_OUT_EVERY = 10
@@ -21,6 +23,23 @@ _LONGEST = 600.0  # seconds taken of one cut
 class Split(NamedTuple):
     training: list[np.ndarray]
     held_out: list[np.ndarray]
+
+
+def options[Main: Callable](main: Main) -> Main:
+    """``--speech``, ``--noise`` and ``--hours``, for ``splits``."""
+    hours = click.option(
+        "--hours", type=click.FloatRange(0), default=20.0, help="The most audio to load.  [default: 20]"
+    )
+    speech, noise = (
+        click.option(name, required=True, multiple=True, type=PATH, help=f"{what}: any INPUT. May be repeated.")
+        for name, what in (("--speech", "Clean speech"), ("--noise", "Noise"))
+    )
+    return speech(noise(hours(main)))
+
+
+def splits(paths: Sequence[Path], hours: float, by_speaker: bool) -> list[Split]:
+    """Of each corpus. They share the ``hours`` evenly."""
+    return [split(load(path, hours / len(paths), by_speaker), path) for path in paths]
 
 
 def speaker_of(cut: Cut) -> str:

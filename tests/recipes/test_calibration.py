@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from click.testing import CliRunner
 
 from lhotse_enh import DolphinNetFbank
 from lhotse_enh.models import archive
@@ -50,7 +51,8 @@ def calibrate(run, corpora):
 def test_whisper_hears_what_its_own_front_end_gives(whisper):
     heard, waves = [], [voice(n % 2, listeners.LENGTH / RATE) for n in range(listeners.PACK)]
     whisper.register_forward_pre_hook(lambda _, inputs: heard.append(inputs[0]))
-    listeners.whisper_loss(*[list(map(torch.tensor, waves))] * 2)
+    outputs = list(map(torch.tensor, waves))
+    listeners.whisper_loss(outputs, list(map(listeners.hear, outputs)))
     pack = np.concatenate([np.pad(judges.levelled(wave), (0, judges.GAP)) for wave in waves])
     wanted = transformers.WhisperFeatureExtractor()(pack, sampling_rate=RATE).input_features
     np.testing.assert_allclose(heard[0], wanted, atol=1e-3)
@@ -59,7 +61,7 @@ def test_whisper_hears_what_its_own_front_end_gives(whisper):
 def test_both_losses_grow_with_noise(whisper):
     target, noise = torch.tensor(voice(0)), torch.tensor(gusts())
     for loss in (listeners.wav2vec2_loss, listeners.whisper_loss):
-        none, some, much = (float(loss([target + gain * noise], [target])) for gain in (0, 0.01, 1))
+        none, some, much = (float(loss([target + gain * noise], [listeners.hear(target)])) for gain in (0, 0.01, 1))
         assert none < some < much
 
 
@@ -79,7 +81,19 @@ def test_a_second_network_gets_the_same_calibration(whisper, calibrate, tmp_path
         assert all(np.array_equal(also[name], (first if name in SHAPES else own)[name]) for name in own)
 
 
-def test_it_learns_what_the_judges_want(calibrate, tmp_path, monkeypatch):
+def test_a_wrong_second_network_is_refused_before_any_training(corpora, tmp_path):
+    options = [*corpora, "--also", archive.BUNDLED / "presence.npz", "--work", tmp_path, "--results", tmp_path / "R.md"]
+    result = CliRunner().invoke(main, list(map(str, options)))
+    assert result.exit_code and "presence.npz" in result.output and not (tmp_path / "calibration").exists()
+
+
+def test_a_new_calibration_starts_by_changing_nothing(whisper, calibrate, tmp_path):
+    calibrate("--new", "--steps", 1, "--rate", 0)
+    with np.load(tmp_path / "calibrated.npz") as weights:
+        assert [weights[name].any() for name in SHAPES] == [True, False, False]
+
+
+def test_it_learns_what_the_judges_want(whisper, calibrate, tmp_path, monkeypatch):
     for name in ("whisper_loss", "wav2vec2_loss"):
         monkeypatch.setattr(listeners, name, lambda outputs, _: -torch.stack(outputs).abs().mean())
     calibrate("--steps", 6, "--rate", 0.1)
