@@ -104,20 +104,22 @@ def _choose(reader: Reader, audio: np.ndarray, origin: int, repairs: list[Repair
     for index in order:
         if chosen and not _hears_more(scenes[index], chosen):
             continue
-        scene = _in_step(reader, scenes[index], clock)
+        scene = _in_step(reader, audio, scenes[index], clock)
         if not chosen or (_hears_more(scene, chosen) and not _is_another_device(scene, chosen[0])):
             chosen.append(scene)
     return chosen
 
 
-def _in_step(reader: Reader, scene: Scene, clock: Scene) -> Scene:
-    """The scene on another's clock, if the two hear the same sound at different times."""
+def _in_step(reader: Reader, audio: np.ndarray, scene: Scene, clock: Scene) -> Scene:
+    """The scene on another's clock, if the two hear the same sound at different times. ``audio`` is all channels."""
     block = scene.block
     lag = 0 if scene is clock else clocks.lag(clock.block.audio[0], block.audio[0])
     if abs(lag) <= _IN_STEP:
         return scene
-    audio = reader.read_padded(block.origin + lag, block.end + lag)
-    moved = Scene(Block.of(audio, block.origin, replace(block.repair, lag=lag)))
+    repair = replace(block.repair, lag=lag)
+    own = reader.read_beside(audio, block.origin, repair.channels, block.origin + lag, block.end + lag)
+    own, level = repair.apply_to_own(own)
+    moved = Scene(Block(own, repair, level, block.origin))
     return moved if _likeness(moved.block, clock.block) > _SAME_SOUND else scene
 
 
@@ -128,11 +130,8 @@ def _is_another_device(scene: Scene, lead: Scene) -> bool:
 
 def _joined(reader: Reader, audio: np.ndarray, lead: Block, others: list[Repair]) -> Block | None:
     """The lead with those of the other arrays that hear its sound, each brought to its clock and its level."""
-    parts = []
-    for repair in others if lead.level else ():
-        block = clocks.on_clock_of(lead, reader, audio, repair)
-        if _likeness(block, lead) > _SAME_SOUND:
-            parts.append(block)
+    blocks = clocks.on_clock_of(lead, reader, audio, others if lead.level else [])
+    parts = [block for block in blocks if _likeness(block, lead) > _SAME_SOUND]
     if not parts:
         return None
     rows = np.concatenate([block.repair.rows for block in (lead, *parts)])
@@ -142,7 +141,7 @@ def _joined(reader: Reader, audio: np.ndarray, lead: Block, others: list[Repair]
 
 def _likeness(a: Block, b: Block) -> float:
     """The correlation of two blocks' changes in level, over a syllable's time."""
-    levels = (np.log(each.band_powers[0, SPEECH_BANDS] + _QUIET) for each in (a, b))
+    levels = (np.log(each.first_powers[SPEECH_BANDS] + _QUIET) for each in (a, b))
     x, y = ((each[:, _SYLLABLE:] - each[:, :-_SYLLABLE]).ravel() for each in levels)
     return float(x @ y / (np.linalg.norm(x) * np.linalg.norm(y) + floors.WEIGHT))
 

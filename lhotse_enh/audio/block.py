@@ -1,6 +1,6 @@
 """A few seconds of audio from microphones that work together, and the spectra on which they are analysed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,6 +55,11 @@ class Block:
     def band_powers(self) -> np.ndarray:
         """(microphones, bands, frames)."""
         return band_powers_of(self.spectra)
+
+    @cached_property
+    def first_powers(self) -> np.ndarray:
+        """The first microphone's ``band_powers``, without the work for the others."""
+        return replace(self, audio=self.audio[:1]).band_powers[0]
 
     @cached_property
     def sounding(self) -> np.ndarray:

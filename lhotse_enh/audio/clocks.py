@@ -1,5 +1,7 @@
 """Devices with clocks of their own: how far each runs behind the first, and how fast that changes."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,25 +21,35 @@ _WINDOW = 8  # frames whose cross-spectra are summed; the fastest drift moves un
 _TOP = 4000  # hertz; above, little is coherent between devices
 _STEPS = 801  # drifts that are tried
 _UPSAMPLING = 8
+_BATCH = 4  # signals
 
 
-def on_clock_of(lead: Block, reader: Reader, audio: np.ndarray, repair: Repair) -> Block:
-    """Another device's block, in step with ``lead`` throughout. ``audio`` is all channels there."""
+def on_clock_of(lead: Block, reader: Reader, audio: np.ndarray, repairs: Sequence[Repair]) -> Iterator[Block]:
+    """Other devices' blocks, in step with ``lead`` throughout. ``audio`` is all channels there."""
     length = lead.audio.shape[1]
-    behind = lag(lead.audio[0], audio[repair.channels[0]])
-    start = lead.origin + behind
-    audio = repair.apply(reader.read_padded(start, start + length + int(MAX_DRIFT * length) + 2))[0]
-    audio = soxr.resample(audio.T, SAMPLING_RATE * (1 + drift(lead.audio[0], audio[0, :length])), SAMPLING_RATE).T
-    return Block(np.ascontiguousarray(audio[:, :length]), replace(repair, lag=behind), lead.level, lead.origin)
+    for repair, behind in zip(repairs, lags(lead.audio[0], [audio[each.channels[0]] for each in repairs]), strict=True):
+        start, stop = lead.origin + behind, lead.end + behind + int(MAX_DRIFT * length) + 2
+        own = repair.apply_to_own(reader.read_beside(audio, lead.origin, repair.channels, start, stop))[0]
+        own = soxr.resample(own.T, SAMPLING_RATE * (1 + drift(lead.audio[0], own[0, :length])), SAMPLING_RATE).T
+        yield Block(np.ascontiguousarray(own[:, :length]), replace(repair, lag=behind), lead.level, lead.origin)
 
 
 def lag(first: np.ndarray, other: np.ndarray) -> int:
     """The samples by which ``other`` runs behind ``first``, by GCC-PHAT. It is chance if they share no sound."""
-    reach = min(MAX_LAG, len(first) // 2)
+    return lags(first, [other])[0]
+
+
+def lags(first: np.ndarray, others: Sequence[np.ndarray]) -> list[int]:
+    """``lag`` for several. Transforms take half as long together, so they go in small batches."""
+    reach, found = min(MAX_LAG, len(first) // 2), []
     size = scipy.fft.next_fast_len(len(first) + reach, real=True)
-    cross = scipy.fft.rfft(other, size) * scipy.fft.rfft(first, size).conj()
-    correlation = np.abs(np.roll(scipy.fft.irfft(cross / (np.abs(cross) + 1e-20), size), reach)[: 2 * reach + 1])
-    return int(correlation.argmax()) - reach
+    for batch in itertools.batched(others, _BATCH - 1, strict=False):
+        spectra = scipy.fft.rfft(np.stack([first, *batch]), size)
+        cross = spectra[1:] * spectra[0].conj()
+        cross *= 1 / (np.abs(cross) + 1e-20)
+        correlations = scipy.fft.irfft(cross, size)[:, np.arange(-reach, reach + 1)]
+        found += (np.abs(correlations).argmax(1) - reach).tolist()
+    return found
 
 
 def drift(first: np.ndarray, other: np.ndarray) -> float:

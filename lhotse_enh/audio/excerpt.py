@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Excerpt:
     stop: int
     turns: tuple[Turn, ...] = ()
 
-    @property
+    @cached_property
     def num_channels(self) -> int:
         """It takes a read of one sample."""
         return len(self.read(self.start, min(self.start + 1, self.stop)))

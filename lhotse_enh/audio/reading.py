@@ -80,10 +80,17 @@ class Reader:
 
     def read_padded(self, start: int, stop: int) -> np.ndarray:
         """The same, with silence for what lies outside the readable audio."""
-        first = min(max(start, self.first), self.last - 1)
-        last = max(min(stop, self.last), first + 1)
-        before = max(first - start, 0)
-        return np.pad(self.read(first, last), ((0, 0), (before, stop - start)))[:, : stop - start].copy()
+        first, last = max(start, self.first), min(stop, self.last)
+        if first >= last:
+            return np.zeros((self.excerpt.num_channels, stop - start), np.float32)
+        return np.pad(self.read(first, last), ((0, 0), (first - start, stop - last)))
+
+    def read_beside(self, audio: np.ndarray, origin: int, rows: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """``read_padded`` for some ``rows``. What lies in ``audio``, as read from ``origin``, is not decoded again."""
+        first = min(max(origin, start), stop)
+        last = max(min(origin + audio.shape[1], stop), first)
+        before, after = (self.read_padded(*edges)[rows] for edges in ((start, first), (last, stop)))
+        return np.hstack([before, audio[rows, first - origin : last - origin], after])
 
     def _native(self, start: int, stop: int) -> np.ndarray:
         start, stop = start + self.excerpt.start, stop + self.excerpt.start

@@ -42,6 +42,10 @@ class Repair:
         """The repaired audio with no offset, at unit level, and the level that it had. ``lag`` is the reader's job."""
         return _repair(audio, self.channels, self.gains)
 
+    def apply_to_own(self, audio: np.ndarray) -> tuple[np.ndarray, float]:
+        """The same, for audio of its ``channels`` alone."""
+        return _repair(audio, np.arange(len(audio)), self.gains)
+
 
 @functools.cache
 def untouched(num_channels: int) -> Repair:

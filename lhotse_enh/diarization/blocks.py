@@ -92,5 +92,5 @@ def _in_step(reader: Reader, audio: np.ndarray, origin: int, channels: np.ndarra
         rows = channels[devices == device]
         if len(rows) > 1 and abs(lag := clocks.lag(audio[channels[0]], audio[rows[0]])) > _NEAR:
             audio = audio.copy()
-            audio[rows] = reader.read_padded(origin + lag, origin + lag + audio.shape[1])[rows]
+            audio[rows] = reader.read_beside(audio, origin, rows, origin + lag, origin + lag + audio.shape[1])
     return audio

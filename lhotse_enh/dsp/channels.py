@@ -9,28 +9,32 @@ from lhotse_enh.dsp.compiled import add_scaled, f32, inline, kernel
 
 @inline
 def sum_and_difference(channels: np.ndarray, total: np.ndarray, difference: np.ndarray) -> None:
-    """One bin's (channels, 2, frames) to two (2, frames): their mean, and the last half's less the first's."""
-    count = len(channels)
-    clear(total)
-    clear(difference)
-    for channel in range(count):
-        share, side = f32(1 / count), f32((int(2 * channel >= count) - int(2 * channel < count - 1)) / count)
-        for part in range(2):
-            values, sums, differences = channels[channel, part], total[part], difference[part]
-            for t in range(len(values)):
-                sums[t] += share * values[t]
-                differences[t] += side * values[t]
+    """One bin's (channels, 2, frames) to two (2, frames): their mean, and the last half's less the first's.
+
+    The first of the two or more channels starts the sums: on a stream's short rows, clearing costs as much as adding.
+    """
+    count, share = len(channels), f32(1 / len(channels))
+    values, sums, differences = as_floats(channels[0]), as_floats(total), as_floats(difference)
+    for t in range(len(values)):
+        sums[t], differences[t] = share * values[t], -share * values[t]
+    for channel in range(1, count):
+        values, side = (
+            as_floats(channels[channel]),
+            share * f32(int(2 * channel >= count) - int(2 * channel < count - 1)),
+        )
+        for t in range(len(values)):
+            sums[t] += share * values[t]
+            differences[t] += side * values[t]
 
 
 @inline
 def mean_power(channels: np.ndarray, out: np.ndarray) -> None:
     """One bin's (channels, 2, frames) to (frames,)."""
     share = f32(1 / len(channels))
-    clear(out)
     for channel in range(len(channels)):
         real, imag = channels[channel, 0], channels[channel, 1]
         for t in range(len(out)):
-            out[t] += share * (real[t] * real[t] + imag[t] * imag[t])
+            out[t] = share * (real[t] * real[t] + imag[t] * imag[t]) + (out[t] if channel else f32(0))
 
 
 @kernel

@@ -5,7 +5,7 @@ take the frames of its speaker's turns. Its prior changes from frame to frame, a
 """
 
 import numpy as np
-from numpy import fft
+from scipy import fft
 
 from lhotse_enh.dsp import compiled, floors, hermitian, mel
 from lhotse_enh.dsp.arrays import clear, complex_lanes, real_lanes
@@ -67,11 +67,10 @@ def _delays(coherences: np.ndarray, framing: Framing) -> np.ndarray:
     count, size, hertz = coherences.shape[1], _UPSAMPLING * framing.length, framing.frequencies
     coherences = coherences * (hertz >= _LOWEST)[:, None, None]
     against = coherences[:, :, np.abs(coherences[hertz < _COHERENT]).mean((0, 2)).argmax()]
+    between = coherences * (1 - np.eye(count, dtype=f32))
     for _ in range(_SWEEPS):
         delays = ((fft.irfft(against, size, axis=0).argmax(0) + size // 2) % size - size // 2) / (size * hertz[1])
-        against = ((coherences * (1 - np.eye(count))) @ np.exp(-2j * np.pi * np.outer(hertz, delays))[..., None])[
-            ..., 0
-        ]
+        against = np.matvec(between, np.exp(-2j * np.pi * np.outer(hertz, delays)).astype(np.complex64))
     return delays
 
 

@@ -6,6 +6,7 @@ Those are then calibrated for recognisers, or go into a second beam if there are
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -135,7 +136,7 @@ class DolphinNet:
         talking = max(self.speech_floor - self.gain_floor, 0) / max(1 - self.gain_floor, floors.WEIGHT)
         return np.interp(shares, _TALKING, (0, talking)).astype(f32)
 
-    @property
+    @cached_property
     def _bands(self) -> maps.Bands:
         return maps.mel_bands(self.framing.num_bins, self.network.settings.num_bands)
 
