@@ -24,7 +24,7 @@ from lhotse_enh.nn.stage import Past
 
 STEP = 4  # frames of a stream that are taken together; one more pair would put the output over 250 ms behind
 _ROUNDS = 2  # of the location fit, as in training
-_THOROUGH_TRADEOFF = 8.0  # many microphones can take more noise away without distortion
+_TRADEOFF = 8.0  # of a whole recording's beam. A stream knows its noise less well, and keeps the network's own
 _THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
 _NEAR = 8  # frames either way: a quarter of a second
 _TALKING = 0.03, 0.1  # the target's share of the amplitude near by, from surely silent to talking
@@ -149,12 +149,11 @@ class DolphinNet:
     ) -> Beamformed:
         """From the first stage's band log odds to the second's input. A stream gives its running ``statistics``."""
         stft, prior, weight = steered.stft, maps.spread(first, self._bands), self.network.trust
-        tradeoff = _THOROUGH_TRADEOFF if steered.thorough else self.network.tradeoff
         if statistics is None:
             start = prior if steered.guide is None else _EVENLY * (prior + steered.guide)
-            located = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight, tradeoff)
+            located = spatial.locate(stft, start, 1 if steered.thorough else _ROUNDS, weight, _TRADEOFF)
         else:
-            located = spatial.follow(stft, prior, weight, tradeoff, statistics, STEP)
+            located = spatial.follow(stft, prior, weight, self.network.tradeoff, statistics, STEP)
         seen = network_maps.beam_maps(summed, located.beam, prior, located.evidence, self._bands)
         return Beamformed(located.beam, located.evidence, seen[:4], seen[4], beamformer.level_gain(located.covariances))
 

@@ -77,6 +77,6 @@ class MaskNetwork(Network):
         super().__init__(settings, weights)
         self.prior, self.refine = self._stage("prior"), self._stage("refine")
         self.trust = math.exp(self._take("log_trust"))  # the weight of the location evidence
-        self.tradeoff = math.exp(self._take("log_tradeoff"))  # the beamformer's, of noise against distortion
+        self.tradeoff = math.exp(self._take("log_tradeoff"))  # a stream's beamformer's, of noise against distortion
         calibrated = any(name in weights for name in calibration.SHAPES)
         self.calibration = [self._take(name, *shape) for name, shape in calibration.SHAPES.items() if calibrated]
