@@ -18,10 +18,8 @@ def sum_and_difference(channels: np.ndarray, total: np.ndarray, difference: np.n
     for t in range(len(values)):
         sums[t], differences[t] = share * values[t], -share * values[t]
     for channel in range(1, count):
-        values, side = (
-            as_floats(channels[channel]),
-            share * f32(int(2 * channel >= count) - int(2 * channel < count - 1)),
-        )
+        side = share * f32(int(2 * channel >= count) - int(2 * channel < count - 1))
+        values = as_floats(channels[channel])
         for t in range(len(values)):
             sums[t] += share * values[t]
             differences[t] += side * values[t]
