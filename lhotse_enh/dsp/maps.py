@@ -69,6 +69,14 @@ def spread_row(values: np.ndarray, bands: Bands, index: int, row: np.ndarray) ->
         row[frame] = lower_share * lower[frame] + upper_share * upper[frame]
 
 
+@inline
+def pad_row(row: np.ndarray, padded: np.ndarray) -> None:
+    """Copy a row between its first and last frames, so that every frame has one on either side."""
+    padded[0], padded[len(row) + 1] = row[0], row[len(row) - 1]
+    for frame in range(len(row)):
+        padded[frame + 1] = row[frame]
+
+
 @kernel
 def pool(values: np.ndarray, bands: Bands) -> np.ndarray:
     out = zeros(bands.size, values.shape[1])

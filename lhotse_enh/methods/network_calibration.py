@@ -6,6 +6,7 @@ from torch import Tensor
 from lhotse_enh.dsp import compiled
 from lhotse_enh.dsp.arrays import empty
 from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.maps import pad_row
 from lhotse_enh.nn.calibration import NUM_FEATURES
 
 _SUREST = f32(8)  # log odds
@@ -40,9 +41,7 @@ def features(
     for band in range(bands):
         place, share = f32(3.4 * band / (bands - 1) - 1.7), f32(4) * means[0, band] / means[1, band] - f32(2)
         below, above = max(band - 2, 0), min(band + 2, bands - 1)
-        padded[0], padded[frames + 1] = mask[band, 0], mask[band, frames - 1]
-        for t in range(frames):
-            padded[t + 1] = mask[band, t]
+        pad_row(mask[band], padded)
         for t in range(frames):
             out[0, band, t], out[1, band, t], out[2, band, t] = 1, place, place * place - f32(1)
         for t in range(frames):

@@ -6,7 +6,7 @@ from lhotse_enh.dsp import compiled, floors
 from lhotse_enh.dsp.arrays import as_floats, empty, zeros
 from lhotse_enh.dsp.channels import mean_power, sum_and_difference
 from lhotse_enh.dsp.compiled import f32, inline, kernel
-from lhotse_enh.dsp.maps import Bands, pool_row, spread_row
+from lhotse_enh.dsp.maps import Bands, pad_row, pool_row, spread_row
 
 _FLOOR = f32(floors.POWER)
 
@@ -80,9 +80,7 @@ def final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np
     rows, padded = empty(4, frames), empty(frames + 2)
     for index in range(len(beam)):
         spread_row(terms, bands, index, as_floats(rows))
-        padded[0], padded[frames + 1] = evidence[index, 0], evidence[index, frames - 1]
-        for t in range(frames):
-            padded[t + 1] = evidence[index, t]
+        pad_row(evidence[index], padded)
         for t in range(frames):
             power = beam[index, 0, t] * beam[index, 0, t] + beam[index, 1, t] * beam[index, 1, t]
             own = padded[t + 1]
