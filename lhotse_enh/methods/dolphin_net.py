@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from lhotse_enh.dsp import beamformer, dereverb, floors, maps, mpdr, spatial
 from lhotse_enh.dsp.compiled import f32
@@ -27,7 +26,7 @@ _ROUNDS = 2  # of the location fit, as in training
 _TRADEOFF = 8.0  # of a whole recording's beam. A stream knows its noise less well, and keeps the network's own
 _THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
 _NEAR = 8  # frames either way: a quarter of a second
-_TALKING = 0.03, 0.1  # the target's share of the amplitude near by, from surely silent to talking
+_SILENT, _TALKING = 0.03, 0.1  # the target's share of the amplitude near by, from surely silent to talking
 _EVENLY = f32(0.5)  # the weights of the first stage's log odds and of a guide's
 _AGREES = 0.3, 0.7  # the share of a guide's target that the network keeps, from overruled to believed
 
@@ -46,7 +45,8 @@ class Draft(NamedTuple):
     """The gains as the two stages would set them."""
 
     located: Beamformed
-    terms: tuple[np.ndarray, np.ndarray, np.ndarray]  # see final_terms
+    first: np.ndarray  # (bands, frames) the first stage's log odds
+    second: np.ndarray  # (3, bands, frames); see network_maps.final_terms
     floors: np.ndarray  # (frames,) the least gain, as a share of the way from ``gain_floor`` to 1
     features: np.ndarray  # the calibration's input, if it was asked for
 
@@ -96,11 +96,12 @@ class DolphinNet:
         beam, logits, _, levels, gain = draft.located
         if calibrated:
             corrections = calibration.corrections(draft.features, *self.network.calibration)
-            terms, least = network_calibration.corrected(draft.terms, draft.floors, levels, corrections)
         else:
-            terms, least = (*draft.terms, np.zeros_like(levels)), np.tile(draft.floors, (len(levels), 1))
-        network_maps.final_logits(np.concatenate(terms, 1), beam, self._bands, logits)
-        least = self.gain_floor + (1 - self.gain_floor) * least
+            corrections = np.zeros((calibration.NUM_CORRECTIONS, *levels.shape), f32)
+        terms, least = network_calibration.final_maps(
+            draft.first, draft.second, levels, draft.floors, corrections, float(self.gain_floor)
+        )
+        network_maps.final_logits(terms, beam, self._bands, logits)
         if not steered.thorough:
             return Estimate(beam, maps.raise_gains(maps.mask_gains(logits, 0.0, 1.0), least, self._bands), level=gain)
         if steered.guide is not None:
@@ -118,14 +119,13 @@ class DolphinNet:
         second = self.network.refine(located.maps, memory.refine, state)[0]
         logits, levels, features = first + second[0], located.levels, np.empty(0, f32)
         mask = maps.mask_gains(logits, 0.0, 1.0)
-        sums, means = network_maps.kept_amplitudes(mask, levels)
-        near = np.divide(*maps.smooth(sums, _NEAR))
+        shares, means = network_maps.kept_amplitudes(mask, levels, _NEAR)
         if with_features:
-            shares, means = np.array([sums[0] / sums[1], near]), memory.means.add(means, len(near))
+            means = memory.means.add(means, shares.shape[1])
             features = network_calibration.features(
                 logits, mask, second, located.maps, levels, shares, means, self._bands.widths
             )
-        return Draft(located, final_terms(first, second, levels), self._floors(near), features)
+        return Draft(located, first, second, self._floors(shares[1]), features)
 
     def _floors(self, shares: np.ndarray) -> np.ndarray:
         """From the target's share of the amplitude near each frame.
@@ -134,7 +134,7 @@ class DolphinNet:
         target is silent there is nothing to spare, and another talker would be transcribed.
         """
         talking = max(self.speech_floor - self.gain_floor, 0) / max(1 - self.gain_floor, floors.WEIGHT)
-        return np.interp(shares, _TALKING, (0, talking)).astype(f32)
+        return np.minimum(np.maximum(shares - _SILENT, 0) * (talking / (_TALKING - _SILENT)), talking)
 
     @cached_property
     def _bands(self) -> maps.Bands:
@@ -163,12 +163,6 @@ class DolphinNet:
         masks = np.stack([maps.mask_gains(self.network.prior(each)[0][0], 0.0, 1.0) for each in seen])
         amplitudes = np.exp((seen[:, 0] - 1) / 0.6)  # undoes the scale of the level map
         return np.linalg.norm(amplitudes * masks**2, axis=(1, 2))
-
-
-def final_terms[Maps: (np.ndarray, Tensor)](first: Maps, second: Maps, levels: Maps) -> tuple[Maps, Maps, Maps]:
-    """The two stages' outputs as three band maps: a bin's offset, and the weights of its evidence and its log power."""
-    offset, trust, peaks = second
-    return first + offset - 0.25 * peaks * levels, 0.5 + 0.25 * trust, 0.25 * peaks
 
 
 def _heeding(guide: np.ndarray, logits: np.ndarray, beam: np.ndarray) -> np.ndarray:

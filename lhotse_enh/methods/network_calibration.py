@@ -1,12 +1,15 @@
 """What the calibration sees of dolphin-net's two stages, and what its corrections do to their gains."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from torch import Tensor
 
 from lhotse_enh.dsp import compiled
-from lhotse_enh.dsp.arrays import empty
-from lhotse_enh.dsp.compiled import f32, kernel
+from lhotse_enh.dsp.arrays import as_floats, empty
+from lhotse_enh.dsp.compiled import f32, inline, kernel
 from lhotse_enh.dsp.maps import pad_row
+from lhotse_enh.methods.network_maps import final_terms
 from lhotse_enh.nn.calibration import NUM_FEATURES
 
 _SUREST = f32(8)  # log odds
@@ -68,7 +71,7 @@ def features(
 
 
 def corrected[Maps: (np.ndarray, Tensor)](
-    terms: tuple[Maps, Maps, Maps], floors: Maps, levels: Maps, corrections: Maps
+    terms: tuple[Maps, Maps, Maps], floors: Maps, levels: Maps, corrections: Iterable[Maps]
 ) -> tuple[tuple[Maps, Maps, Maps, Maps], Maps]:
     """The four terms of ``network_maps.final_logits``, and band floors from the frames'. Zeros change nothing.
 
@@ -83,3 +86,23 @@ def corrected[Maps: (np.ndarray, Tensor)](
     )
     odds = floors * (0.5 * lifted + (0.25 * lifted * lifted + 1) ** 0.5) ** 2
     return (offset, trust, peaks, 0.25 * contrast), odds / (1 - floors + odds)
+
+
+_final_terms, _corrected = inline(final_terms), inline(corrected)  # training takes whole maps, and the kernel one cell
+
+
+@kernel
+def final_maps(
+    first: np.ndarray, second: np.ndarray, levels: np.ndarray, floors: np.ndarray, c: np.ndarray, gain_floor: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """``final_terms``, ``corrected`` by ``c``: the four terms side by side, and the (bands, frames) least gains."""
+    bands, frames = levels.shape
+    terms, least = empty(bands, 4, frames), empty(bands, frames)
+    for b in range(bands):
+        for t in range(frames):
+            drafted = _final_terms(first[b, t], (second[0, b, t], second[1, b, t], second[2, b, t]), levels[b, t])
+            corrections = c[0, b, t], c[1, b, t], c[2, b, t], c[3, b, t], c[4, b, t], c[5, b, t]
+            found, floor = _corrected(drafted, floors[t], levels[b, t], corrections)
+            terms[b, 0, t], terms[b, 1, t], terms[b, 2, t], terms[b, 3, t] = found
+            least[b, t] = gain_floor + (1 - gain_floor) * floor
+    return as_floats(terms, bands, 4 * frames), least

@@ -1,12 +1,15 @@
 """Between bins and the band maps that dolphin-net's two stages take and give."""
 
+from collections.abc import Iterable
+
 import numpy as np
+from torch import Tensor
 
 from lhotse_enh.dsp import compiled, floors
 from lhotse_enh.dsp.arrays import as_floats, empty, zeros
 from lhotse_enh.dsp.channels import mean_power, sum_and_difference
 from lhotse_enh.dsp.compiled import f32, inline, kernel
-from lhotse_enh.dsp.maps import Bands, pad_row, pool_row, spread_row
+from lhotse_enh.dsp.maps import Bands, pad_row, pool_row, smooth, spread_row
 
 _FLOOR = f32(floors.POWER)
 
@@ -70,6 +73,14 @@ def beam_maps(
     return out
 
 
+def final_terms[Maps: (np.ndarray, Tensor)](
+    first: Maps, second: Iterable[Maps], levels: Maps
+) -> tuple[Maps, Maps, Maps]:
+    """The two stages' outputs as three band maps: a bin's offset, and the weights of its evidence and its log power."""
+    offset, trust, peaks = second
+    return first + offset - 0.25 * peaks * levels, 0.5 + 0.25 * trust, 0.25 * peaks
+
+
 @kernel
 def final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np.ndarray) -> None:
     """Turn ``evidence`` into log odds, by four band maps side by side.
@@ -89,10 +100,11 @@ def final_logits(terms: np.ndarray, beam: np.ndarray, bands: Bands, evidence: np
 
 
 @kernel
-def kept_amplitudes(mask: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def kept_amplitudes(mask: np.ndarray, levels: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
     """The amplitudes of bands with log powers ``levels``, under a mask and without it.
 
-    Returns their (2, frames) sums, and their (3, bands) means with that of the kept power.
+    Returns the (2, frames) share that is kept, in each frame and within ``reach`` of it, and their (3, bands) means
+    with that of the kept power.
     """
     bands, frames = mask.shape
     sums, means = zeros(2, frames), empty(3, bands)
@@ -105,4 +117,7 @@ def kept_amplitudes(mask: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, n
             sums[1, t] += amplitude
             kept, total, power = kept + masked, total + amplitude, power + masked * masked
         means[0, band], means[1, band], means[2, band] = kept / frames, total / frames, power / frames
+    near = smooth(sums, reach)
+    for t in range(frames):
+        sums[0, t], sums[1, t] = sums[0, t] / sums[1, t], near[0, t] / near[1, t]
     return sums, means

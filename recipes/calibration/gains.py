@@ -11,6 +11,7 @@ from lhotse_enh.dsp import floors, mel
 from lhotse_enh.methods.base import Steered
 from lhotse_enh.methods.dolphin_net import STEP, DolphinNet, Memory
 from lhotse_enh.methods.network_calibration import corrected
+from lhotse_enh.methods.network_maps import final_terms
 from lhotse_enh.nn.calibration import corrections
 from recipes.network.losses import as_heard, istft
 
@@ -39,7 +40,8 @@ def drafted(method: DolphinNet, mixture: np.ndarray, live: bool) -> Drafted:
         beam, evidence, _, levels, _ = draft.located
         padded = np.pad(evidence, ((0, 0), (1, 1)), "edge")
         contrast = evidence - (padded[:, :-2] + padded[:, 2:]) / 2
-        parts.append((beam, evidence, contrast, levels, np.array(draft.terms), draft.floors, draft.features))
+        terms = np.array(final_terms(draft.first, draft.second, levels))
+        parts.append((beam, evidence, contrast, levels, terms, draft.floors, draft.features))
     return Drafted(*map(torch.from_numpy, (*(np.concatenate(each, -1) for each in zip(*parts, strict=True)), scales)))
 
 

@@ -17,7 +17,8 @@ from lhotse_enh.dsp import dereverb, floors, mel, spatial
 from lhotse_enh.dsp.conditioning import LEVEL_MEMORY, Conditioner
 from lhotse_enh.dsp.running import RunningMean
 from lhotse_enh.methods.base import Steered
-from lhotse_enh.methods.dolphin_net import STEP, Beamformed, DolphinNet, final_terms
+from lhotse_enh.methods.dolphin_net import STEP, Beamformed, DolphinNet
+from lhotse_enh.methods.network_maps import final_terms
 from lhotse_enh.nn.stage import STACK
 from recipes.common.judges import precision
 from recipes.network.context import WHOLE, Context, Past

@@ -38,8 +38,9 @@ def test_the_features(bands, frames):
     mask, shares, widths = 1 / (1 + np.exp(-logits)), rng.random((2, frames), f32), rng.random(bands, f32)
     total = np.exp(levels / 2)
     kept = total * mask
-    sums, means = network_maps.kept_amplitudes(mask, levels)
-    np.testing.assert_allclose(sums, [kept.sum(0), total.sum(0)], rtol=1e-4)
+    kept_shares, means = network_maps.kept_amplitudes(mask, levels, 2)
+    near = [kept[:, max(t - 2, 0) : t + 3].sum() / total[:, max(t - 2, 0) : t + 3].sum() for t in range(frames)]
+    np.testing.assert_allclose(kept_shares, [kept.sum(0) / total.sum(0), near], rtol=1e-4)
     np.testing.assert_allclose(means, [kept.mean(1), total.mean(1), (kept**2).mean(1)], rtol=1e-4)
     found = network_calibration.features(logits, mask, second, seen, levels, shares, means, widths)
     for b, t in np.ndindex(bands, frames):
