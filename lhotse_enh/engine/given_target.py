@@ -15,6 +15,7 @@ from lhotse_enh.engine.steering import aim
 from lhotse_enh.methods.base import Method
 
 _CONFIRMS = 2 * SYLLABLE  # frames of speech in the output, where the input's directions show the target too
+_THROUGH, _MOSTLY = 0.25, 0.7  # and of the frames that keep the first share of their amplitude, the second is speech
 _NO_LEAK = 0.4  # the share of a frame's amplitude that must come out, where they do not
 _WORD, _SHARE = 3 * SYLLABLE, 0.2  # in so many frames, and in so many for each one of speech in the input
 _PURE = 0.6  # the share of the output's amplitude that must be speech both there and in the input
@@ -60,13 +61,22 @@ class GivenTarget:
         return source is not None and not others.is_elsewhere(scene, source, plan.spans)
 
 
+def _amplitudes(presence: Presence) -> np.ndarray:
+    return np.sqrt(presence.powers[SPEECH_BANDS])
+
+
 def _holds_speech(output: np.ndarray, heard: Presence) -> bool:
-    return int(np.count_nonzero(detect_in_output(output, heard).speaking)) >= _CONFIRMS
+    """Whether what came out is speech. A noise from the target's direction may pass for it in a few frames."""
+    passed = detect_in_output(output, heard)
+    kept, whole = _amplitudes(passed), _amplitudes(heard)
+    kept *= kept.sum(0) > _THROUGH * whole.sum(0)
+    mostly = (kept * passed.mask[SPEECH_BANDS]).sum() >= _MOSTLY * kept.sum()
+    return bool(mostly and np.count_nonzero(passed.speaking) >= _CONFIRMS)
 
 
 def _is_a_hidden_voice(passed: Presence, heard: Presence) -> bool:
     """Whether what came out is neither a leak nor music, which a mask can shape until it passes for speech."""
-    kept, whole = (np.sqrt(each.powers[SPEECH_BANDS]) for each in (passed, heard))
+    kept, whole = _amplitudes(passed), _amplitudes(heard)
     strong = np.count_nonzero(passed.speaking & (kept.sum(0) > _NO_LEAK * whole.sum(0)))
     speech = (kept * passed.mask[SPEECH_BANDS] * heard.mask[SPEECH_BANDS]).sum()
     return bool(strong >= max(_WORD, _SHARE * np.count_nonzero(heard.speaking)) and speech > _PURE * kept.sum())

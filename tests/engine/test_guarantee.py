@@ -186,8 +186,16 @@ def test_a_noise_at_a_wrong_target_is_not_taken_for_its_speech(extractor, count,
     assert lost(extractor.replace(target="front").enhance(audio, RATE), talker[0]) <= 0.02
 
 
-@pytest.mark.parametrize(("kind", "seed"), [(noises.music, 0), (noises.music, 2), (noises.alarm, 4), (noises.alarm, 7)])
-def test_a_tune_that_comes_through_a_wrong_target_is_not_taken_for_its_speech(kind, seed):
+@pytest.mark.parametrize(
+    ("kind", "seed", "located"),
+    [
+        *[(noises.music, 0, False), (noises.music, 2, False), (noises.alarm, 4, False), (noises.alarm, 7, False)],
+        *[(noises.music, 0, True), (noises.alarm, 7, True), (noises.machine, 2, True), (noises.knocks, 5, True)],
+    ],
+)
+def test_a_noise_that_comes_through_a_wrong_target_is_not_taken_for_its_speech(monkeypatch, kind, seed, located):
+    if located:
+        monkeypatch.setattr(targets, "is_heard", lambda *_: True)
     tune, talker = kind(np.random.default_rng(seed), 6 * RATE)[: 3 * RATE], desk().place(voice(seed % 2, 3), 0, 3, 6)
     audio = talker + desk().place(tune * voice(0).std() / tune.std(), 2, 0, 6) + hiss(talker.shape)
     assert lost(NETWORK.replace(target="front").enhance(audio, RATE), talker[0]) <= 0.03
