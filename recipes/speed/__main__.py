@@ -13,7 +13,6 @@ from recipes.speed.timing import auxiva, cpu_seconds
 
 _EXAMPLE = Path(__file__).parents[2] / "examples/two-talkers.flac"
 _PRESETS = ("dolphin-net", "dolphin", "dolphin-direct", "factorial")
-_WARM_UP = 10  # recordings: some kernels are loaded only when a second talker first calls for them
 _LEGEND = """\
 CPU time on one thread after a warm-up, on {count} recordings of {seconds:.0f} s in all. The yardstick is
 pyroomacoustics' AuxIVA with 30 iterations on a float64 STFT of 2,048 samples and hop 512, the STFT included."""
@@ -22,17 +21,18 @@ pyroomacoustics' AuxIVA with 30 iterations on a float64 STFT of 2,048 samples an
 def extractors(source: Path, targets: tuple[str, ...], limit: int) -> list[str]:
     """Each recording goes through every system in turn, so that a change in the machine's load hits them alike."""
     cuts = read_cuts(source).subset(first=limit).to_eager()
-    systems = {"AuxIVA": lambda audio, _: auxiva(audio)}
-    systems |= {
+    ours = {
         f"{name}, {target}": make_extractor(config=name, target=target).extract
         for target in targets
         for name in _PRESETS
     }
-    totals = dict.fromkeys(systems, 0.0)
-    for cut in cuts.subset(first=_WARM_UP):
+    for cut in cuts:  # any of them may be the first to call for a kernel, whose compiling must not be timed
         audio = load_audio(cut)
-        for system in systems.values():
-            system(audio, cut.sampling_rate)
+        for extract in ours.values():
+            extract(audio, cut.sampling_rate)
+    auxiva(audio)
+    systems = {"AuxIVA": lambda audio, _: auxiva(audio), **ours}
+    totals = dict.fromkeys(systems, 0.0)
     for cut in cuts:
         audio = load_audio(cut)
         for name, system in reversed(systems.items()):
