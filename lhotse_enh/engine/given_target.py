@@ -12,11 +12,14 @@ from lhotse_enh.analysis.presence import SPEECH_BANDS, Presence, detect_in_outpu
 from lhotse_enh.analysis.scene import Scene
 from lhotse_enh.engine.loss import SYLLABLE
 from lhotse_enh.engine.steering import aim
-from lhotse_enh.methods.base import Method
+from lhotse_enh.methods.base import Listener, Method
 
-_CONFIRMS = 2 * SYLLABLE  # frames of speech in the output, where the input's directions show the target too
-_THROUGH, _MOSTLY = 0.25, 0.7  # and of the frames that keep the first share of their amplitude, the second is speech
-_NO_LEAK = 0.4  # the share of a frame's amplitude that must come out, where they do not
+# Where the input's directions show the target too:
+_CONFIRMS = 2 * SYLLABLE  # frames of speech in the output
+_THROUGH = 0.25  # a frame has come through if it keeps this share of its amplitude
+_MOSTLY = 0.7  # the share of such frames' amplitude that must be speech
+# Where they do not:
+_NO_LEAK = 0.4  # the share of a frame's amplitude that must come out
 _WORD, _SHARE = 3 * SYLLABLE, 0.2  # in so many frames, and in so many for each one of speech in the input
 _PURE = 0.6  # the share of the output's amplitude that must be speech both there and in the input
 
@@ -46,7 +49,7 @@ class GivenTarget:
                 if method.needs.listener is None or not plan.given:
                     return True
                 piece = aim(scene.block, plan.spans[0], method.framing).run(method)
-                if _holds_speech(piece.band_powers(), scene.presence):
+                if _holds_speech(piece.band_powers(), scene.presence, method.needs.listener):
                     return True
         return False
 
@@ -55,7 +58,7 @@ class GivenTarget:
         if self.method.needs.listener is None:
             return located
         if located:
-            return _holds_speech(output, presence)
+            return _holds_speech(output, presence, self.method.needs.listener)
         passed = detect_in_output(output, presence)
         source = others.source_of_output(scene, passed) if _is_a_hidden_voice(passed, presence) else None
         return source is not None and not others.is_elsewhere(scene, source, plan.spans)
@@ -65,13 +68,14 @@ def _amplitudes(presence: Presence) -> np.ndarray:
     return np.sqrt(presence.powers[SPEECH_BANDS])
 
 
-def _holds_speech(output: np.ndarray, heard: Presence) -> bool:
+def _holds_speech(output: np.ndarray, heard: Presence, listener: Listener) -> bool:
     """Whether what came out is speech. A noise from the target's direction may pass for it in a few frames."""
     passed = detect_in_output(output, heard)
     kept, whole = _amplitudes(passed), _amplitudes(heard)
     kept *= kept.sum(0) > _THROUGH * whole.sum(0)
     mostly = (kept * passed.mask[SPEECH_BANDS]).sum() >= _MOSTLY * kept.sum()
-    return bool(mostly and np.count_nonzero(passed.speaking) >= _CONFIRMS)
+    asked_for_noise = listener.speech_floor > _THROUGH
+    return bool((mostly or asked_for_noise) and np.count_nonzero(passed.speaking) >= _CONFIRMS)
 
 
 def _is_a_hidden_voice(passed: Presence, heard: Presence) -> bool:

@@ -78,6 +78,9 @@ class Estimate:
 class Listener(Protocol):
     @property
     def framing(self) -> Framing: ...
+    @property
+    def speech_floor(self) -> float:
+        """The amplitude gain that noise gets at least, while the target talks."""
 
     def speech_levels(self, stfts: np.ndarray) -> np.ndarray:
         """The amplitude of the speech that comes from where each STFT is steered, on a scale of its own."""

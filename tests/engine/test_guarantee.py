@@ -215,6 +215,13 @@ def test_a_soft_target_under_a_louder_talker_counts_as_speaking(ours):
     assert not record["fallbacks"] and fidelity(output, soft[0]) > 6
 
 
+def test_noise_that_a_high_speech_floor_keeps_does_not_make_the_target_wrong():
+    ours, theirs = desk().place(voice(0, 3), 2, 0, 7), desk().place(voice(1, 3), 0, 4, 7)
+    audio = ours + theirs + np.random.default_rng(0).normal(0, 0.7 * ours.std(), ours.shape)
+    output, record = enhanced(NETWORK.replace(target="front", speech_floor=1), audio)
+    assert not record["fallbacks"] and level(output[5 * RATE :], theirs[0, 5 * RATE :]) < -15
+
+
 def test_a_target_who_speaks_late_is_waited_for():
     audio = desk().place(voice(1, 20), 1, 0, 24) + desk().place(voice(0), 0, 20, 24) + hiss((2, 24 * RATE))
     output, record = enhanced(NETWORK.replace(target="first"), audio)
