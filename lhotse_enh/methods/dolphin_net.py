@@ -26,7 +26,7 @@ _ROUNDS = 2  # of the location fit, as in training
 _TRADEOFF = 8.0  # of a whole recording's beam. A stream knows its noise less well, and keeps the network's own
 _THOROUGH_EXPONENT = 0.5  # a second beam leaves so little that a gentler mask does better
 _NEAR = 8  # frames either way: a quarter of a second
-_SILENT, _TALKING = 0.03, 0.1  # the target's share of the amplitude near by, from surely silent to talking
+_TALKING = 0.03, 0.1  # the target's share of the amplitude near by, from surely silent to talking
 _EVENLY = f32(0.5)  # the weights of the first stage's log odds and of a guide's
 _AGREES = 0.3, 0.7  # the share of a guide's target that the network keeps, from overruled to believed
 
@@ -134,7 +134,7 @@ class DolphinNet:
         target is silent there is nothing to spare, and another talker would be transcribed.
         """
         talking = max(self.speech_floor - self.gain_floor, 0) / max(1 - self.gain_floor, floors.WEIGHT)
-        return np.minimum(np.maximum(shares - _SILENT, 0) * (talking / (_TALKING - _SILENT)), talking)
+        return np.interp(shares, _TALKING, (0, talking)).astype(f32)
 
     @cached_property
     def _bands(self) -> maps.Bands:
